@@ -1,0 +1,43 @@
+"""Train LLM agents by reinforcement learning. Importing this package does not load torch."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from apprentice.agents.env import Env, Transition
+from apprentice.agents.policy import Policy, Reply
+from apprentice.agents.tool import Tool
+from apprentice.agents.tool_env import ToolEnv
+from apprentice.chat.messages import ToolCall
+from apprentice.episode import Ending, Episode, Score, Step
+from apprentice.errors import InfrastructureError, UserError
+from apprentice.recipe import Recipe
+from apprentice.recipe_file import load_recipe
+from apprentice.runs.run import Run
+
+__all__ = [
+    "Ending",
+    "Env",
+    "Episode",
+    "InfrastructureError",
+    "Policy",
+    "Recipe",
+    "Reply",
+    "Run",
+    "Score",
+    "Step",
+    "Tool",
+    "ToolCall",
+    "ToolEnv",
+    "Transition",
+    "UserError",
+    "load_recipe",
+    "train",
+]
+
+
+def train(recipe: Recipe, out: str | Path) -> Run:
+    """Evaluate, train and evaluate again, in the folder `out`. The same call again resumes."""
+    from apprentice.training import loop
+
+    return loop.train(recipe, Path(out))

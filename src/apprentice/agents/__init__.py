@@ -1,0 +1,1 @@
+"""What an agent is made of. Nothing here knows how the model is run."""

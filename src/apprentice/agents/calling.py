@@ -1,0 +1,113 @@
+"""Calls into users' code, which may be sync or async, may fail, and may never return."""
+
+from __future__ import annotations
+
+import asyncio
+import ctypes
+import inspect
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from apprentice.errors import InfrastructureError
+
+RETRY_DELAYS = (0.5, 2.0)
+"""Seconds before each new attempt after an `InfrastructureError`."""
+
+
+class _Worker:
+    """A daemon thread for sync code. A pool's threads would keep a hung process from exiting."""
+
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+        self.jobs = queue.SimpleQueue()
+        self.thread = threading.Thread(target=self._work, daemon=True)
+        self.thread.start()
+
+    def _work(self) -> None:
+        while job := self.jobs.get():
+            future, function = job
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function())
+                except (SystemExit, StopIteration) as error:  # asyncio cannot carry these
+                    future.set_exception(RuntimeError(f"raised {error!r}"))
+                except BaseException as error:
+                    future.set_exception(error)
+
+    def interrupt(self) -> None:
+        """A thread that spins in Python holds the GIL, and would slow the rest of the run."""
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(self.thread.ident or 0), ctypes.py_object(SystemExit)
+        )
+
+
+@dataclass
+class _Scope:
+    timeout: float | None = None
+    idle: list[_Worker] = field(default_factory=list)
+    closed: bool = False
+
+
+_scope: ContextVar[_Scope] = ContextVar("scope")
+
+
+@contextmanager
+def episode_scope(timeout: float) -> Iterator[None]:
+    """Set the deadline of tools and graders, and keep an episode's sync code on one thread.
+
+    SQLite connections and browsers work only on the thread that made them.
+    """
+    scope = _Scope(timeout)
+    token = _scope.set(scope)
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+        scope.closed = True
+        for worker in scope.idle:
+            worker.jobs.put(None)
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a sync or async function without blocking other episodes."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    scope = _scope.get(_Scope(closed=True))
+    worker = scope.idle.pop() if scope.idle else _Worker()
+    future: Future[Any] = Future()
+    worker.jobs.put((future, partial(function, *args, **kwargs)))
+    try:
+        result = await asyncio.wrap_future(future)
+    finally:
+        if future.done() and not scope.closed:
+            scope.idle.append(worker)
+        else:
+            worker.jobs.put(None)
+            if future.running():
+                worker.interrupt()
+    return await result if inspect.isawaitable(result) else result
+
+
+async def call_with_deadline(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a tool or grader within `tool_timeout`, and try again after an outage."""
+    timeout = _scope.get(_Scope()).timeout
+    delays = list(RETRY_DELAYS)
+    while True:
+        try:
+            async with asyncio.timeout(timeout) as deadline:
+                return await call(function, *args, **kwargs)
+        except TimeoutError:
+            if deadline.expired():
+                raise TimeoutError(f"no result within {timeout:g} seconds") from None
+            raise
+        except InfrastructureError:
+            if not delays:
+                raise
+            await asyncio.sleep(delays.pop(0))

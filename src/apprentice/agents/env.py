@@ -1,0 +1,92 @@
+"""Environments, and the one loop that plays them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from apprentice.agents.calling import call, call_with_deadline
+from apprentice.agents.policy import LimitReached, Policy, Reply
+from apprentice.agents.tool import ToolLike
+from apprentice.chat.messages import ToolSchema
+from apprentice.episode import Ending, Message, Outcome
+from apprentice.errors import UserError
+
+
+@dataclass(frozen=True)
+class Transition:
+    messages: list[Message]
+    """The whole of the next prompt, so an environment may cut or rewrite the context."""
+    rewards: Mapping[str, float] = field(default_factory=dict)
+    terminated: bool = False
+    """The task reached an end of its own."""
+    truncated: bool = False
+    """The environment stopped a task that could have gone on."""
+    outcome: Outcome = 0.0
+    """Read from the last transition of the episode, however it ends."""
+    state: Hashable | None = None
+    """A key for the situation that the next step faces. By default, its prompt."""
+
+
+class Env(ABC):
+    """A world for one episode. Every method may be sync or async."""
+
+    tools: Sequence[ToolLike | ToolSchema] = ()
+
+    @abstractmethod
+    def reset(self) -> list[Message] | Awaitable[list[Message]]:
+        """The first prompt."""
+
+    @abstractmethod
+    def step(self, reply: Reply) -> Transition | Awaitable[Transition]:
+        """What a reply leads to."""
+
+    def limit_rewards(self, ending: Ending) -> Mapping[str, float]:
+        """Rewards for the last step, when the episode runs out of turns or of context."""
+        return {}
+
+    def close(self) -> None | Awaitable[None]:
+        """Runs once, whether the episode ends, fails or is cancelled."""
+        return None
+
+
+EnvFactory = Callable[[dict[str, Any]], Env | Awaitable[Env]]
+
+
+@asynccontextmanager
+async def opened(make_env: EnvFactory, task: dict[str, Any]) -> AsyncIterator[Env]:
+    env = await call(make_env, task)
+    if not isinstance(env, Env):
+        raise UserError(f"env must return an Env, such as a ToolEnv, not {type(env).__name__}.")
+    try:
+        yield env
+    finally:
+        await call_with_deadline(env.close)
+
+
+async def play(make_env: EnvFactory, policy: Policy, task: dict[str, Any]) -> Outcome:
+    """An environment as an agent: one more caller of `Policy.act`."""
+    async with opened(make_env, task) as env:
+        now = Transition(await call(env.reset))
+        while not (now.terminated or now.truncated):
+            try:
+                reply = await policy.act(now.messages, tools=env.tools, state=now.state)
+            except LimitReached as limit:
+                _give(reply, await call(env.limit_rewards, limit.ending))
+                policy.episode.ending = limit.ending
+                return now.outcome
+            now = await call(env.step, reply)
+            if not isinstance(now, Transition):
+                raise UserError(f"Env.step must return a Transition, not {type(now).__name__}.")
+            _give(reply, now.rewards)
+        if not now.terminated:
+            policy.episode.ending = Ending.TRUNCATED
+        return now.outcome
+
+
+def _give(reply: Reply, rewards: Mapping[str, float]) -> None:
+    for name, value in rewards.items():
+        reply.reward(value, name)

@@ -1,0 +1,116 @@
+"""The model as an agent's code sees it. `Policy.act` is the only place where a step is recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+
+from apprentice.agents.tool import ToolLike, schemas
+from apprentice.chat.conversation import Conversation
+from apprentice.chat.format import ChatFormat
+from apprentice.chat.messages import ToolCall, ToolSchema
+from apprentice.episode import Ending, Episode, Message, Step, finite
+from apprentice.seeds import digest
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A request for one reply."""
+
+    index: int
+    prompt_ids: list[int]
+    messages: list[Message]
+    tools: list[ToolSchema]
+
+
+Speaker = Callable[[Turn], Awaitable[Step]]
+"""Where replies come from: the sampler, or a demonstrator."""
+
+
+class LimitReached(Exception):
+    """The episode has used up its turns or its context. Let it pass: it ends the episode."""
+
+    def __init__(self, ending: Ending):
+        super().__init__(ending.value)
+        self.ending = ending
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    """What the model said, without its reasoning and its tool calls."""
+    calls: list[ToolCall]
+    message: Message
+    """The reply as a message, to append to the conversation."""
+    step: Step
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether the reply reached `max_turn_tokens` before the model ended it."""
+        return self.step.cut_off
+
+    def reward(self, value: float, name: str = "process") -> None:
+        """Add a process reward to this step."""
+        if name == "outcome":
+            raise ValueError('"outcome" is not a process reward: return it as the outcome')
+        rewards = self.step.rewards
+        rewards[name] = rewards.get(name, 0.0) + finite(value, f"reward {name!r}")
+
+
+class Policy:
+    def __init__(
+        self,
+        episode: Episode,
+        chat: ChatFormat,
+        speaker: Speaker,
+        max_turns: int,
+        max_prompt_tokens: int,
+    ):
+        self.episode = episode
+        self.max_turns = max_turns
+        self.max_prompt_tokens = max_prompt_tokens
+        self._conversation = Conversation(chat)
+        self._speaker = speaker
+        self._turns = 0
+        self._steps: dict[int, Step] = {}
+
+    async def act(
+        self,
+        messages: Sequence[Message],
+        *,
+        tools: Sequence[ToolLike | ToolSchema] = (),
+        role: str = "agent",
+        state: Hashable | None = None,
+    ) -> Reply:
+        """Get one reply, and record it as a step.
+
+        Steps of a group with equal `state`, by default equal prompts, are compared with each other.
+        """
+        if self._turns >= self.max_turns:
+            raise LimitReached(Ending.OUT_OF_TURNS)
+        offered = schemas(tools)
+        shown, prompt_ids = self._conversation.fit(messages, offered, self.max_prompt_tokens)
+        if len(prompt_ids) > self.max_prompt_tokens:
+            if not self._turns:  # the task's doing, not the agent's, so it is not scored
+                raise ValueError(too_long(len(prompt_ids), self.max_prompt_tokens))
+            raise LimitReached(Ending.OUT_OF_CONTEXT)
+        turn = Turn(self._turns, prompt_ids, deepcopy(shown), offered)
+        self._turns += 1
+        step = await self._speaker(turn)
+        parsed = self._conversation.read(prompt_ids, step.action_ids, offered)
+        step.role, step.text = role, parsed.text
+        step.state = digest(prompt_ids if state is None else state)
+        # Concurrent turns finish in any order, and are recorded in the order they were asked.
+        self._steps[turn.index] = step
+        self.episode.steps = [self._steps[index] for index in sorted(self._steps)]
+        if step is self.episode.steps[-1]:
+            self.episode.messages = [*turn.messages, deepcopy(parsed.message)]
+        return Reply(parsed.text, parsed.calls, parsed.message, step)
+
+
+def too_long(tokens: int, limit: int) -> str:
+    return (
+        f"its first prompt takes {tokens} tokens, tools included, and only {limit} fit "
+        "beside a reply of max_turn_tokens"
+    )

@@ -1,0 +1,118 @@
+"""The environment for a question, some tools and a grader."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+
+from apprentice.agents.calling import call_with_deadline
+from apprentice.agents.env import Env, Transition
+from apprentice.agents.policy import Reply
+from apprentice.agents.tool import ToolLike, as_tool
+from apprentice.chat.messages import ToolCall, shorten
+from apprentice.episode import Ending, Message, Outcome, finite
+from apprentice.errors import UserError
+
+ProcessReward = float | Mapping[str, float] | None
+
+
+class ToolEnv(Env):
+    """Runs the model's tool calls until it gives a reply without one, which is the answer.
+
+    Args:
+        prompt: The question, or the opening messages.
+        outcome: Grades the answer's text. With a `messages` parameter it gets the conversation too.
+        process: Rewards an executed call, given the call and its result, with a number or with
+            numbers by name. A repeated call earns nothing again, but pays its penalty each time.
+        unfinished_cost: The cost of running out of turns or context. Without one, an agent that is
+            paid for useful calls learns never to answer.
+        malformed_cost: The cost of each call that cannot be run.
+        cut_off_cost: The cost of a reply that reaches `max_turn_tokens`.
+        max_result_chars: A longer result is shortened, and says so.
+    """
+
+    def __init__(
+        self,
+        prompt: str | Sequence[Message],
+        tools: Sequence[ToolLike] = (),
+        *,
+        outcome: Callable[..., Outcome | Awaitable[Outcome]],
+        process: Callable[[ToolCall, str], ProcessReward | Awaitable[ProcessReward]] | None = None,
+        system: str | None = None,
+        unfinished_cost: float = 0.5,
+        malformed_cost: float = 0.1,
+        cut_off_cost: float = 0.1,
+        max_result_chars: int = 8000,
+    ):
+        if not isinstance(prompt, str | Sequence):
+            raise UserError(f"A prompt is text or a list of messages, not {prompt!r}.")
+        self._tools = {tool.name: tool for tool in map(as_tool, tools)}
+        if len(self._tools) < len(tools):
+            raise UserError("Two tools have the same name.")
+        self.tools = list(self._tools.values())
+        self.messages: list[Message] = [{"role": "system", "content": system}] if system else []
+        self.messages += (
+            [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        )
+        self.outcome, self.process = outcome, process
+        self.unfinished_cost = unfinished_cost
+        self.malformed_cost = malformed_cost
+        self.cut_off_cost = cut_off_cost
+        self.max_result_chars = max_result_chars
+        self._executed: set[str] = set()
+        self._history: list[tuple[str, str]] = []
+
+    def reset(self) -> list[Message]:
+        return self.messages
+
+    async def step(self, reply: Reply) -> Transition:
+        self.messages = [*self.messages, reply.message]
+        rewards: defaultdict[str, float] = defaultdict(float)
+        if reply.cut_off:
+            rewards["cut_off"] -= self.cut_off_cost
+        if not reply.calls:
+            outcome = await self._grade(reply.text.strip())
+            return Transition(self.messages, rewards, terminated=True, outcome=outcome)
+        for call in reply.calls:  # in order, since one call may depend on another's effects
+            key, result = await self._execute(call, rewards)
+            result = shorten(result, self.max_result_chars)
+            self._history.append((key, result))
+            self.messages.append(call.result(result))
+        return Transition(self.messages, rewards, state=tuple(self._history))
+
+    def limit_rewards(self, ending: Ending) -> Mapping[str, float]:
+        return {ending.value: -self.unfinished_cost}
+
+    async def _grade(self, answer: str) -> Outcome:
+        wants_messages = "messages" in inspect.signature(self.outcome).parameters
+        extra = {"messages": self.messages} if wants_messages else {}
+        outcome: Outcome = await call_with_deadline(self.outcome, answer, **extra)
+        return outcome
+
+    async def _execute(self, call: ToolCall, rewards: defaultdict[str, float]) -> tuple[str, str]:
+        """Returns a key that equal calls share, and the result."""
+        try:
+            call = self._checked(call)
+        except ValueError as error:
+            rewards["malformed"] -= self.malformed_cost
+            return "", f"Error: {error}"
+        key = json.dumps([call.name, call.arguments], sort_keys=True, default=repr)
+        result = await self._tools[call.name].run(call.arguments)
+        earned = await call_with_deadline(self.process, call, result) if self.process else None
+        if earned is not None:
+            named = earned if isinstance(earned, Mapping) else {"process": earned}
+            for name, value in named.items():
+                reward = finite(value, f"reward {name!r}")
+                rewards[name] += min(reward, 0.0) if key in self._executed else reward
+        self._executed.add(key)
+        return key, result
+
+    def _checked(self, call: ToolCall) -> ToolCall:
+        if call.error:
+            raise ValueError(call.error)
+        if call.name not in self._tools:
+            raise ValueError(f"no tool {call.name!r}; the tools are {', '.join(self._tools)}")
+        return replace(call, arguments=self._tools[call.name].check(call.arguments))

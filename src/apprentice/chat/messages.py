@@ -1,0 +1,58 @@
+"""Tool calls, and the messages that carry them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from apprentice.episode import Message
+
+ToolSchema = dict[str, Any]
+"""`{"type": "function", "function": {"name", "description", "parameters"}}`"""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    id: str = ""
+    error: str | None = None
+    """Why the call could not be read, in words meant for the model."""
+
+    def result(self, text: str) -> Message:
+        """The message that answers this call."""
+        return {"role": "tool", "name": self.name, "tool_call_id": self.id, "content": text}
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """A reply as the agent's code sees it."""
+
+    text: str
+    calls: list[ToolCall]
+    message: Message
+
+
+def call_id(number: int) -> str:
+    return f"call{number:05d}"  # Mistral's templates insist on nine characters
+
+
+def assistant_message(content: str, calls: Sequence[ToolCall] = ()) -> Message:
+    message: Message = {"role": "assistant", "content": content}
+    if calls:
+        message["tool_calls"] = [
+            {
+                "type": "function",
+                "id": call.id or call_id(number),
+                "function": {"name": call.name, "arguments": call.arguments},
+            }
+            for number, call in enumerate(calls)
+        ]
+    return message
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}... [shortened from {len(text)} characters]"

@@ -1,0 +1,123 @@
+"""The `apprentice` command. Heavy modules load inside the commands that need them."""
+
+import ast
+import json
+import logging
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+import apprentice
+from apprentice.errors import UserError
+from apprentice.recipe_file import built_in, load_recipe, parse_overrides
+from apprentice.report import plain, show_run, show_scores
+from apprentice.runs.run import Run
+
+app = typer.Typer(
+    help="Train LLM agents by reinforcement learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")
+]
+Best = Annotated[bool, typer.Option("--best", help="Use the best checkpoint on validation tasks.")]
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, typer.Argument(help="A recipe file or a built-in name.")],
+    out: Annotated[Path, typer.Option(help="The run folder.")],
+    overrides: Overrides = None,
+) -> None:
+    """Evaluate, train, and evaluate again. The same command resumes."""
+    loaded = load_recipe(recipe).with_settings(**parse_overrides(overrides or []))
+    try:
+        run = apprentice.train(loaded, out)
+    except KeyboardInterrupt:
+        typer.echo("\nStopped. The same command goes on from the last checkpoint.", err=True)
+        raise typer.Exit(130) from None
+    show_run(Console(), run)
+
+
+@app.command("eval")
+def evaluate(
+    target: Annotated[str, typer.Argument(help="A run folder, recipe file or built-in name.")],
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    recipe: Annotated[str | None, typer.Option(help="The recipe file of a run.")] = None,
+    best: Best = False,
+) -> None:
+    """Score a run against its starting policy, or a recipe's model as it is."""
+    settings = parse_overrides(overrides or [])
+    is_run = Path(target).is_dir() and (target not in built_in() or Run(Path(target)).checkpoints())
+    if not is_run and (recipe or best):
+        raise UserError(f"--recipe and --best are for a run folder, which {target} is not.")
+    with redirect_stdout(sys.stderr):  # what a recipe prints must not spoil the JSON
+        source = Run.open(target) if is_run else load_recipe(target).with_settings(**settings)
+        from apprentice.training.evaluation import evaluate_recipe, evaluate_run
+
+        if isinstance(source, Run):
+            score = evaluate_run(source, settings, recipe, best)
+            rows = {"Before RL": score["before"], "After RL": score, "Gain from RL": score["gain"]}
+        else:
+            score = evaluate_recipe(source)
+            rows = {"Model": score}
+    if as_json:
+        typer.echo(json.dumps(score, indent=2))
+    else:
+        show_scores(Console(), rows)
+
+
+@app.command()
+def export(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    best: Best = False,
+    adapter: Annotated[
+        bool, typer.Option("--adapter", help="Write the LoRA adapter alone.")
+    ] = False,
+) -> None:
+    """Write a run's weights, tokenizer and chat template for plain Transformers."""
+    typer.echo(f"Exported to {Run.open(run).export(folder, best=best, adapter=adapter)}")
+
+
+@app.command()
+def recipes() -> None:
+    """List the built-in recipes."""
+    for name, file in built_in().items():
+        summary = ast.get_docstring(ast.parse(file.read_bytes())) or ""
+        typer.echo(f"{name:<12} {summary.splitlines()[0]}")
+
+
+@app.command()
+def new(
+    name: Annotated[str, typer.Argument(help="A built-in recipe, or a name for your own.")],
+    file: Annotated[
+        Path | None, typer.Argument(help="Where to write it. By default NAME.py.")
+    ] = None,
+) -> None:
+    """Copy a built-in recipe to start from. Any other name starts from quickstart."""
+    source = built_in().get(name, built_in()["quickstart"])
+    file = file or Path(name.removesuffix(".py") + ".py")
+    if file.exists():
+        raise UserError(f"{file} already exists.")
+    file.write_bytes(source.read_bytes())
+    typer.echo(
+        f"Copied {source.stem} to {file}. Next: apprentice train {file} --out runs/{file.stem}"
+    )
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    try:
+        app(prog_name="apprentice")
+    except (UserError, OSError) as error:
+        Console(stderr=True).print(plain(f"Error: {error}"), soft_wrap=True)
+        sys.exit(1)

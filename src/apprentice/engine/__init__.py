@@ -1,0 +1,1 @@
+"""Sampling and learning on the token tree, which computes each distinct token once."""

@@ -1,0 +1,96 @@
+"""Steps packed into trees, and the log-probs of their actions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from apprentice.engine.model import Model
+from apprentice.engine.patching import recomputing_layers
+from apprentice.engine.tree import TokenTree, split
+from apprentice.episode import Step
+
+_LOGITS_AT_ONCE = 2**23
+
+
+@dataclass(frozen=True)
+class PackedSteps:
+    """One tree's worth of steps. A fork has several next tokens, so targets are a table."""
+
+    indices: list[int]
+    """Which of the batch's steps these are. Their action tokens follow each other in this order."""
+    lengths: list[int]
+    tree: TokenTree
+    nodes: Tensor
+    """For each action token, the node that predicts it."""
+    tokens: Tensor
+
+    def spread(self, rows: Sequence[Sequence[float]]) -> Tensor:
+        """Of one list for each of the batch's steps, this tree's as one tensor."""
+        values = [value for index in self.indices for value in rows[index]]
+        return torch.tensor(values, dtype=torch.float32, device=self.nodes.device)
+
+
+def pack(model: Model, steps: Sequence[Step], budget: int) -> list[PackedSteps]:
+    # An action's last token is a target only: nothing is predicted from it.
+    sequences = [step.prompt_ids + step.action_ids[:-1] for step in steps]
+    packs = []
+    for indices in split(sequences, budget, forks=model.shares_prefixes):
+        tree = TokenTree([sequences[index] for index in indices])
+        actions = [steps[index].action_ids for index in indices]
+        nodes = [path[-len(action) :] for path, action in zip(tree.paths, actions, strict=True)]
+        packs.append(
+            PackedSteps(
+                indices,
+                [len(action) for action in actions],
+                tree,
+                torch.from_numpy(np.concatenate(nodes)).to(model.device),
+                torch.from_numpy(np.concatenate(actions)).to(model.device),
+            )
+        )
+    return packs
+
+
+def forward(
+    model: Model, steps: Sequence[Step], budget: int
+) -> Iterator[tuple[PackedSteps, Tensor]]:
+    """Each tree with its hidden states. Run one's backward pass before asking for the next."""
+    for packed in pack(model, steps, budget):
+        too_long = packed.tree.size > budget and torch.is_grad_enabled()
+        with recomputing_layers(model) if too_long else nullcontext():
+            hidden = model.hidden(packed.tree.branches)
+        yield packed, hidden
+
+
+def action_logprobs(
+    model: Model, packed: PackedSteps, hidden: Tensor, temperature: float
+) -> Tensor:
+    """The head runs once for each predicting node, in chunks that the backward pass recomputes."""
+    nodes, rows = packed.nodes.unique(return_inverse=True)
+    size = max(1, _LOGITS_AT_ONCE // model.vocabulary)
+    score = partial(_chunk_logprobs, model, temperature)
+    logprobs = hidden.new_empty(len(rows), dtype=torch.float32)
+    for number, chunk in enumerate(hidden.index_select(0, nodes).split(size)):
+        targets = torch.nonzero(rows // size == number)[:, 0]
+        logprobs[targets] = checkpoint(
+            score, chunk, rows[targets] % size, packed.tokens[targets], use_reentrant=False
+        )
+    return logprobs
+
+
+def _chunk_logprobs(
+    model: Model, temperature: float, hidden: Tensor, rows: Tensor, tokens: Tensor
+) -> Tensor:
+    # Unlike indexing, index_select adds up repeated targets' gradients in a fixed order.
+    return (
+        model.logprobs(hidden, temperature)
+        .flatten()
+        .index_select(0, rows * model.vocabulary + tokens)
+    )

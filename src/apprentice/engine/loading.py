@@ -1,0 +1,93 @@
+"""A model's files, from the Hub or a folder, with short errors when they are not there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedModel,
+)
+
+from apprentice.chat.format import ChatFormat
+from apprentice.errors import UserError, first_line
+
+
+def choose_device(name: str) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    if name == "auto":
+        name = next((kind for kind, found in present.items() if found), "cpu")
+    device = torch.device(name)
+    missing_card = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    if missing_card or not present.get(device.type, True):
+        raise UserError(f"device is {name!r}, but PyTorch finds no such device here.")
+    return device
+
+
+def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    if name == "auto":
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        name = "bfloat16" if native else "float32"
+    return {"float32": torch.float32, "bfloat16": torch.bfloat16}[name]
+
+
+@contextmanager
+def _reading(model: str) -> Iterator[None]:
+    if Path(model).is_absolute() and not Path(model).is_dir():
+        raise UserError(f"The model folder {model} does not exist.")
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise UserError(
+            f"Cannot load the model {model!r}, which must be a Hugging Face id or a folder: "
+            f"{first_line(error)}"
+        ) from None
+
+
+def load_config(model: str) -> Any:
+    with _reading(model):
+        return AutoConfig.from_pretrained(model, trust_remote_code=False).get_text_config()
+
+
+def context_length(config: Any) -> int | None:
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        # Past this length a token's encoding depends on the longest sequence in its batch.
+        return int(rope["original_max_position_embeddings"])
+    length: int | None = getattr(config, "max_position_embeddings", None)
+    return length
+
+
+def load_chat(model: str, config: Any, thinking: bool | None) -> ChatFormat:
+    with _reading(model):
+        tokenizer: Any = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+    if not set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids):
+        raise UserError(f"The model {model!r} has no tokenizer files.")
+    try:
+        generation = GenerationConfig.from_pretrained(model)
+    except OSError:
+        generation = GenerationConfig.from_model_config(config)
+    # Only its stop tokens are used. Its sampling defaults would part sampler from learner.
+    eos = generation.eos_token_id
+    return ChatFormat.of(tokenizer, [eos] if isinstance(eos, int) else eos or [], thinking)
+
+
+def load_network(model: str, dtype: torch.dtype) -> PreTrainedModel:
+    transformers.utils.logging.disable_progress_bar()
+    with _reading(model):
+        network, report = AutoModelForCausalLM.from_pretrained(
+            model, dtype=dtype, trust_remote_code=False, output_loading_info=True
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"The model {model!r} lacks weights for {', '.join(missing[:3])}.")
+    loaded: PreTrainedModel = network.eval()  # dropout would part sampler from learner
+    return loaded

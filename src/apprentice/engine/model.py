@@ -1,0 +1,173 @@
+"""The one set of weights that sampler and learner share, and the one distribution it defines."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from peft import LoraConfig, get_peft_model
+from torch import Tensor
+from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
+
+from apprentice.engine.attention import TREE_ATTENTION, AttentionPlan, KeyValueStore
+from apprentice.engine.tree import Branch, TokenTree
+from apprentice.errors import UserError, first_line
+
+log = logging.getLogger(__name__)
+
+_EXCLUDED = -1e30  # finite, so that probability times log-probability stays 0
+
+
+class Model:
+    def __init__(
+        self,
+        network: PreTrainedModel,
+        token_ids: Collection[int],
+        *,
+        lora_rank: int = 0,
+        dtype: torch.dtype = torch.float32,
+        seed: int = 0,
+    ):
+        """`token_ids` are the tokenizer's. The network's other outputs are never sampled."""
+        self.network: Any = network
+        self.decoder: Any = network.get_decoder()
+        self.head: Any = network.get_output_embeddings()
+        self.config: Any = network.config.get_text_config()
+        self.device, self.dtype = network.device, dtype
+        self.vocabulary = min(max(token_ids) + 1, self.head.weight.shape[0])
+        gaps = sorted(set(range(self.vocabulary)).difference(token_ids))
+        self._gaps = torch.tensor(gaps, dtype=torch.long, device=self.device)
+        self.fingerprint = _fingerprint(network)
+        self.bytes_per_token = 0
+        """What the sampler's cache holds for one token."""
+        self.shares_prefixes = self._adopt_tree_attention()
+        self.adapter = _add_lora(network, lora_rank, seed) if lora_rank else None
+        self.trainable = {name: p for name, p in network.named_parameters() if p.requires_grad}
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+
+    def hidden(self, branches: Sequence[Branch], store: KeyValueStore | None = None) -> Tensor:
+        """The last layer's output for the branches' new tokens, in order."""
+        tokens = [token for branch in branches for token in branch.tokens]
+        inputs: dict[str, Any] = {"input_ids": torch.tensor([tokens], device=self.device)}
+        if self.shares_prefixes:
+            depths = np.concatenate([np.arange(b.start, len(b.path)) for b in branches])
+            inputs["position_ids"] = torch.from_numpy(depths).to(self.device)[None]
+            inputs["tree_plan"] = AttentionPlan(branches, self.device, store)
+        else:
+            assert len(branches) == 1, "without tree attention, a tree is one row"
+        with self.autocast():
+            hidden: Tensor = self.decoder(**inputs, use_cache=False).last_hidden_state[0]
+        return hidden
+
+    def logprobs(self, hidden: Tensor, temperature: float = 1.0) -> Tensor:
+        """The distribution of the next token, in fp32."""
+        with self.autocast():
+            logits: Tensor = self.head(hidden)[:, : self.vocabulary].float()
+        scale = getattr(self.config, "logit_scale", None) or 1.0  # Cohere
+        scale /= getattr(self.config, "logits_scaling", None) or 1.0  # Granite
+        if cap := getattr(self.config, "final_logit_softcapping", None):  # Gemma
+            logits, scale = torch.tanh(logits * (scale / cap)), cap
+        if scale != temperature:
+            logits = logits * (scale / temperature)
+        if len(self._gaps):
+            logits = logits.index_fill(1, self._gaps, _EXCLUDED)
+        return logits.log_softmax(-1)
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: parameter.detach() for name, parameter in self.trainable.items()}
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        with torch.no_grad():
+            for name, parameter in self.trainable.items():
+                parameter.copy_(weights[name])
+
+    @torch.no_grad()
+    def _adopt_tree_attention(self) -> bool:
+        """Switch to tree attention if a sample tree gives what the unchanged model gives."""
+        ids = np.random.default_rng(0).integers(self.vocabulary, size=24).tolist()
+        rows = [ids[:12], ids[:4] + ids[12:18], ids[18:]]
+        with self.autocast():
+            plain = [self.network(torch.tensor([r], device=self.device)).logits[0] for r in rows]
+        logits = torch.cat(plain)[:, : self.vocabulary].float()
+        expected = logits.index_fill(1, self._gaps, _EXCLUDED).log_softmax(-1)
+
+        def agrees(hidden: Tensor) -> bool:
+            error = (self.logprobs(hidden) - expected).abs()
+            if self.dtype == torch.float32:
+                return bool(error.max() < 2e-3)
+            return bool(error.mean() < 0.25)  # bf16 logits of real models differ by about 0.1
+
+        self.shares_prefixes = False
+        if not agrees(torch.cat([self.hidden(TokenTree([row]).branches) for row in rows])):
+            raise UserError(
+                f"{type(self.network).__name__} turns hidden states into logits in a way that "
+                "Apprentice does not know, so it would be trained wrongly."
+            )
+        sizes = {}
+
+        def measure(layer: torch.nn.Module, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+            if layer in sizes:
+                raise ValueError("it uses a layer twice")
+            sizes[layer] = key[0].nbytes + value[0].nbytes
+            return key, value
+
+        reason = "its layers do not all attend in the standard way"
+        # Recurrent and convolution layers ignore masks, so siblings would leak into each other.
+        kinds = set(getattr(self.config, "layer_types", None) or ())
+        if kinds <= {"full_attention", "sliding_attention"}:
+            tree = TokenTree(rows)
+            try:
+                with self._trying_tree_attention():
+                    hidden = self.hidden(tree.branches, measure)
+                    if not sizes or not agrees(hidden[np.concatenate(tree.paths)]):
+                        raise ValueError("a tree changes its outputs")
+                self.bytes_per_token = sum(sizes.values()) + hidden[0].nbytes
+                return True
+            except Exception as error:  # any model that balks still runs correctly as rows
+                reason = first_line(error)
+        log.warning("This model runs as separate rows, which is slower: %s.", reason)
+        width = 2 * self.config.num_hidden_layers * self.config.hidden_size
+        self.bytes_per_token = width * self.dtype.itemsize  # an upper bound
+        return False
+
+    @contextmanager
+    def _trying_tree_attention(self) -> Iterator[None]:
+        original = self.config._attn_implementation
+        self.network.set_attn_implementation(TREE_ATTENTION)
+        self.shares_prefixes = True
+        try:
+            yield
+        except Exception:
+            self.network.set_attn_implementation(original)
+            raise
+
+
+def _add_lora(network: PreTrainedModel, rank: int, seed: int) -> Any:
+    config = LoraConfig(
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules="all-linear",
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in network.modules()),
+        task_type="CAUSAL_LM",
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        # This changes the network in place, and keeps the adapter in fp32 over a bf16 base.
+        return get_peft_model(network, config).eval()
+
+
+def _fingerprint(network: PreTrainedModel) -> str:
+    """Tells base models apart, whichever dtype they were loaded in, without reading them whole."""
+    digest = hashlib.sha256()
+    for parameter in network.parameters():
+        sample = parameter.detach().flatten()[:: max(1, parameter.numel() // 1024)]
+        digest.update(sample.bfloat16().float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,136 @@
+"""The forward passes behind sampling: on the prefix tree, or as rows where a model needs that."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from apprentice.engine.cache import PrefixCache
+from apprentice.engine.model import Model
+from apprentice.engine.request import Request
+from apprentice.engine.tree import Branch
+
+
+class Runner(Protocol):
+    tokens_computed: int
+
+    def admit(self, request: Request) -> int | None:
+        """Reserve room for a whole reply. Returns the tokens to prefill, or None if it is full."""
+
+    def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[int]]:
+        """Hidden states for the next tokens, and the row that belongs to each request."""
+
+    def release(self, request: Request) -> None: ...
+
+
+class TreeRunner:
+    def __init__(self, model: Model, capacity: int):
+        self.model = model
+        self.cache = PrefixCache(capacity)
+        self.tokens_computed = 0
+        self._paths: dict[Request, list[int]] = {}
+        self._pending: list[Branch] = []
+        self._pools: dict[object, Tensor] = {}
+
+    def admit(self, request: Request) -> int | None:
+        promised = sum(other.tokens_left + 1 for other in self._paths)
+        needed = self.cache.cost(request.step.prompt_ids) + request.max_tokens
+        if self.cache.held + promised + needed > self.cache.capacity:
+            return None
+        self._paths[request] = []
+        return self._extend(request, request.step.prompt_ids)
+
+    def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[int]]:
+        for request in requests:
+            self._extend(request, request.step.action_ids[-1:])
+        if self._pending:
+            # Paths with a common start become neighbours, which attention then groups.
+            branches = sorted(self._pending, key=lambda branch: branch.path.tobytes())
+            slots = np.concatenate([branch.path[branch.start :] for branch in branches])
+            written = torch.from_numpy(slots).to(self.model.device)
+            hidden = self.model.hidden(branches, partial(self._store, written))
+            # Kept so that a request whose whole prompt is cached needs no forward pass.
+            self._write("hidden", written, hidden)
+            self.tokens_computed += len(slots)
+            self._pending = []
+        ends, rows = np.unique([self._paths[r][-1] for r in requests], return_inverse=True)
+        return self._pools["hidden"][torch.from_numpy(ends)], rows.tolist()
+
+    def release(self, request: Request) -> None:
+        self.cache.release(self._paths.pop(request))
+
+    def _extend(self, request: Request, tokens: list[int]) -> int:
+        path = self._paths[request]
+        if new := self.cache.extend(path, tokens):
+            self._pending.append(Branch(np.array(path), tokens[-new:]))
+        return new
+
+    def _store(
+        self, slots: Tensor, layer: torch.nn.Module, key: Tensor, value: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return self._write((layer, "key"), slots, key), self._write((layer, "value"), slots, value)
+
+    def _write(self, name: object, slots: Tensor, rows: Tensor) -> Tensor:
+        if name not in self._pools:
+            # On a CPU, pages that are never written take no memory.
+            self._pools[name] = rows.new_empty(self.cache.capacity, *rows.shape[1:])
+        return self._pools[name].index_copy_(0, slots, rows)
+
+
+@dataclass
+class _Cohort:
+    """Requests that began together with prompts of one length, so that they need no padding."""
+
+    requests: list[Request]
+    cache: Any = None
+
+
+class RowRunner:
+    """One row a request, on the model's own cache."""
+
+    def __init__(self, model: Model, capacity: int):
+        self.model = model
+        self.capacity = capacity
+        self.tokens_computed = 0
+        self._cohorts: list[_Cohort] = []
+        self._new: defaultdict[int, list[Request]] = defaultdict(list)
+        self._live: set[Request] = set()
+
+    def admit(self, request: Request) -> int | None:
+        groups = [*(cohort.requests for cohort in self._cohorts), *self._new.values(), [request]]
+        rows = (len(r.step.prompt_ids) + r.max_tokens for group in groups for r in group)
+        if sum(rows) > self.capacity:
+            return None
+        self._new[len(request.step.prompt_ids)].append(request)
+        self._live.add(request)
+        return len(request.step.prompt_ids)
+
+    def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[int]]:
+        self._cohorts += map(_Cohort, self._new.values())
+        self._new.clear()
+        hidden = torch.cat([self._forward(cohort) for cohort in self._cohorts])
+        members = (request for cohort in self._cohorts for request in cohort.requests)
+        rows = {request: row for row, request in enumerate(members)}
+        return hidden, [rows[request] for request in requests]
+
+    def release(self, request: Request) -> None:
+        # A finished row rides along until its cohort ends: not every cache can drop one.
+        self._live.remove(request)
+        self._cohorts = [c for c in self._cohorts if self._live.intersection(c.requests)]
+
+    def _forward(self, cohort: _Cohort) -> Tensor:
+        ids = [r.step.action_ids[-1:] or r.step.prompt_ids for r in cohort.requests]
+        inputs = torch.tensor(ids, device=self.model.device)
+        with self.model.autocast():
+            output = self.model.decoder(input_ids=inputs, cache=cohort.cache, use_cache=True)
+        cohort.cache = output.cache
+        self.tokens_computed += inputs.numel()
+        hidden: Tensor = output.last_hidden_state[:, -1]
+        return hidden

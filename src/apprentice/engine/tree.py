@@ -1,0 +1,78 @@
+"""Sequences packed as a prefix tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from apprentice.episode import shared_length
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Tokens to compute, at the end of a path from the root."""
+
+    path: Indices
+    """The node at each depth. The new tokens are the last nodes."""
+    tokens: list[int]
+
+    @property
+    def start(self) -> int:
+        """The depth, and so the position, of the first new token."""
+        return len(self.path) - len(self.tokens)
+
+
+class TokenTree:
+    """Each distinct prefix is one node. Nodes are numbered depth first, whatever the input order."""
+
+    def __init__(self, sequences: Sequence[list[int]]):
+        self.branches: list[Branch] = []
+        self.size = 0
+        paths: dict[int, Indices] = {}
+        path = np.empty(0, np.int64)
+        for index, shared in _in_order(sequences):
+            new = sequences[index][shared:]
+            path = np.concatenate([path[:shared], np.arange(self.size, self.size + len(new))])
+            paths[index] = path
+            if not new:
+                continue
+            self.size += len(new)
+            if self.branches and shared == len(self.branches[-1].path):  # it extends the last one
+                new = self.branches.pop().tokens + new
+            self.branches.append(Branch(path, new))
+        self.paths = [paths[index] for index in range(len(sequences))]
+        """For each sequence, the node of each of its tokens."""
+
+
+def split(sequences: Sequence[list[int]], budget: int, *, forks: bool = True) -> list[list[int]]:
+    """Deal the sequences' indices into trees of at most `budget` nodes.
+
+    A sequence longer than the budget shares its tree only with its own prefixes. Without `forks`
+    that holds for every sequence, so each tree is one row.
+    """
+    trees: list[list[int]] = []
+    size = previous_length = 0
+    for index, shared in _in_order(sequences):
+        length = len(sequences[index])
+        size += length - shared
+        is_one_row = size == length and shared == previous_length
+        if trees and (is_one_row or (forks and size <= budget)):
+            trees[-1].append(index)
+        else:
+            trees.append([index])
+            size = length
+        previous_length = length
+    return trees
+
+
+def _in_order(sequences: Sequence[list[int]]) -> Iterator[tuple[int, int]]:
+    """Indices in sorted order, which is depth first, with the length shared with the one before."""
+    previous: list[int] = []
+    for index in sorted(range(len(sequences)), key=sequences.__getitem__):
+        yield index, shared_length(previous, sequences[index])
+        previous = sequences[index]

@@ -1,0 +1,107 @@
+"""The records that everything shares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, SupportsFloat
+
+Message = dict[str, Any]
+"""A chat message, in the layout that Transformers' chat templates take."""
+
+TaskId = str | int
+
+
+class Ending(StrEnum):
+    FINISHED = "finished"
+    CUT_OFF = "cut_off"  # the last reply reached `max_turn_tokens`
+    OUT_OF_TURNS = "out_of_turns"
+    OUT_OF_CONTEXT = "out_of_context"
+    TRUNCATED = "truncated"  # the environment stopped an episode that could have gone on
+    TIMEOUT = "timeout"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Score:
+    """An outcome with more to say. Metrics are reported and never trained on."""
+
+    outcome: float | None
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    roles: Mapping[str, float] = field(default_factory=dict)
+    """Outcomes for the steps of the named roles. Other roles get `outcome`."""
+
+
+Outcome = float | Score | None
+
+
+def finite(value: object, name: str) -> float:
+    """One NaN would spread to a whole group's advantages, so rewards are checked on entry."""
+    if not isinstance(value, SupportsFloat) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, not {value!r}")
+    return float(value)
+
+
+@dataclass
+class Step:
+    """What the model saw and what it sampled. The ids are the record; `text` is a view."""
+
+    prompt_ids: list[int]
+    action_ids: list[int]
+    logprobs: list[float] = field(default_factory=list)
+    advantages: list[float] = field(default_factory=list)
+    rewards: dict[str, float] = field(default_factory=dict)
+    role: str = "agent"
+    version: int = 0
+    """How many updates the sampling weights had been through."""
+    state: str = ""
+    """Steps of one group with equal states faced the same situation."""
+    cut_off: bool = False
+    text: str = ""
+
+    @property
+    def reward(self) -> float:
+        return math.fsum(self.rewards.values())
+
+
+@dataclass
+class Episode:
+    task_id: TaskId
+    steps: list[Step] = field(default_factory=list)
+    outcome: float | None = None
+    """None when the episode could not be scored. It then takes no part in training."""
+    ending: Ending = Ending.FINISHED
+    group: int = 0
+    """Episodes of one batch with equal groups are attempts at the same task."""
+    messages: list[Message] = field(default_factory=list)
+    """The last step's conversation, with its reply."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    role_outcomes: dict[str, float] = field(default_factory=dict)
+    error: str | None = None
+
+    @property
+    def reward(self) -> float | None:
+        """The outcome plus every step's rewards."""
+        if self.outcome is None:
+            return None
+        return math.fsum([self.outcome, *(step.reward for step in self.steps)])
+
+    def score(self, outcome: Outcome) -> None:
+        score = outcome if isinstance(outcome, Score) else Score(outcome)
+        self.metrics |= {k: finite(v, f"metric {k!r}") for k, v in score.metrics.items()}
+        self.role_outcomes = {k: finite(v, f"role {k!r}") for k, v in score.roles.items()}
+        self.outcome = None if score.outcome is None else finite(score.outcome, "the outcome")
+
+
+def shared_length(first: list[int], second: list[int]) -> int:
+    """The length of the prefix that two sequences of ids have in common."""
+    low, high = 0, min(len(first), len(second))
+    while low < high:  # slices compare at C speed, which beats a loop over the ids
+        middle = (low + high + 1) // 2
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low

@@ -1,0 +1,18 @@
+"""The failures that are not bugs in Apprentice."""
+
+
+class UserError(Exception):
+    """A mistake in a setting, file or recipe. The message names the cause."""
+
+
+class InfrastructureError(Exception):
+    """An outage or rate limit in a tool or grader.
+
+    The agent did not cause it, so it never sees it: the call is retried, and then the episode
+    is left unscored.
+    """
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote in one of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

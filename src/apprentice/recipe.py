@@ -1,0 +1,105 @@
+"""A recipe: the settings, with the tasks and the code that they apply to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, PrivateAttr, SkipValidation, model_validator
+
+from apprentice.agents.env import EnvFactory
+from apprentice.agents.policy import Policy
+from apprentice.chat.messages import ToolCall
+from apprentice.episode import Episode, Outcome
+from apprentice.settings import Settings
+from apprentice.tasks.splits import Splits, Task
+
+Record = dict[str, Any]
+DemonstratedReply = str | ToolCall | list[ToolCall]
+
+
+def _as_list(value: object) -> list[Any]:
+    if isinstance(value, Mapping) or not isinstance(value, Iterable | os.PathLike):
+        raise ValueError("give a list of JSON objects, or one or more files")
+    items = [value] if isinstance(value, str | os.PathLike) else value
+    return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
+
+
+Sources = Annotated[SkipValidation[Any], BeforeValidator(_as_list)]
+"""Records, files and `hf:` data sets. One of them is kept as a list of one."""
+
+SOURCE_SETTINGS = ("tasks", "eval_tasks", "demonstrations")
+_CODE_SETTINGS = ("env", "agent", "score_group", "reader", "demonstrator")
+
+
+class Recipe(Settings):
+    """What to train, on which tasks, and how to score them.
+
+    A subclass may add settings of its own, which `--set` then takes too, and override `prepare`.
+    """
+
+    tasks: Sources
+    eval_tasks: Sources | None = None
+    reader: Callable[[str], Iterable[Record]] | None = None
+    env: EnvFactory | None = None
+    agent: Callable[[Policy, Record], Awaitable[Outcome]] | None = None
+    score_group: Callable[[Record, list[Episode]], Any] | None = None
+    demonstrator: Callable[[Record], Iterable[DemonstratedReply]] | None = None
+    demonstrations: Sources | None = None
+
+    _file: Path | None = PrivateAttr(None)
+
+    def prepare(self, splits: Splits) -> Self:
+        """The recipe to run, once the settings are final and the tasks are read."""
+        return self
+
+    @property
+    def file(self) -> Path | None:
+        """Where the recipe was loaded from. One made in a notebook has no file."""
+        return self._file
+
+    def with_settings(self, **changes: Any) -> Self:
+        changed = super().with_settings(**changes)
+        changed._file = self._file
+        return changed
+
+    def plain_settings(self) -> dict[str, Any]:
+        """The settings that are JSON data, a subclass's included."""
+        return self.model_dump(mode="json", exclude={*SOURCE_SETTINGS, *_CODE_SETTINGS})
+
+    def split_tasks(self) -> Splits:
+        return Splits.of(
+            Task.read(self.tasks, self.reader),
+            None if self.eval_tasks is None else Task.read(self.eval_tasks, self.reader),
+            self,
+        )
+
+    @property
+    def imitates(self) -> bool:
+        return bool(self.demonstrator or self.demonstrations) and self.imitation_examples != 0
+
+    @property
+    def turn_limit(self) -> int:
+        # An `agent` decides for itself when to stop, so by default only a runaway is stopped.
+        return self.max_turns or (8 if self.env else 256)
+
+    @property
+    def rl_rate(self) -> float:
+        return self.learning_rate or (1e-4 if self.lora_rank else 1e-6)
+
+    @property
+    def imitation_rate(self) -> float:
+        return self.imitation_learning_rate or (5e-4 if self.lora_rank else 2e-5)
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        prepares = type(self).prepare is not Recipe.prepare
+        if (self.env and self.agent) or not (self.env or self.agent or prepares):
+            raise ValueError("A recipe needs exactly one of env and agent.")
+        if self.imitation_examples and not (self.demonstrator or self.demonstrations or prepares):
+            raise ValueError("imitation_examples needs a demonstrator or demonstrations.")
+        if self.max_context_tokens and self.max_context_tokens <= self.max_turn_tokens:
+            raise ValueError("max_context_tokens must be larger than max_turn_tokens.")
+        return self

@@ -1,0 +1,1 @@
+"""Built-in recipes, written on the public API only."""

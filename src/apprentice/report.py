@@ -1,0 +1,79 @@
+"""Results as the terminal shows them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from apprentice.chat.messages import shorten
+from apprentice.episode import Episode, Message
+from apprentice.runs.run import Run
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text from models, tools and files: never markup, and never a command to the terminal."""
+    return Text(_CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text), style)
+
+
+def show_scores(console: Console, scores: Mapping[str, Mapping[str, Any]]) -> None:
+    table = Table("", "", "mean", "95% interval", "tasks", box=None, pad_edge=False)
+    for label, score in scores.items():
+        sign = "+" if label.startswith("Gain") else ""
+        for name, value in {"outcome": score, **score.get("metrics", {})}.items():
+            if value["outcome"] is None:
+                continue
+            span = (
+                ""
+                if value["low"] is None
+                else f"{value['low']:{sign}.3f} to {value['high']:{sign}.3f}"
+            )
+            unscored = f" ({value['unscored']} unscored)" if value.get("unscored") else ""
+            table.add_row(
+                label if value is score else "",
+                plain(name),
+                f"{value['outcome']:{sign}.3f}",
+                span,
+                f"{value['n']}{unscored}",
+                style="" if value is score else "dim",
+            )
+    console.print(table)
+
+
+def show_run(console: Console, run: Run) -> None:
+    pairs = list(zip(run.evaluation("before"), run.evaluation("after"), strict=True))
+    improved = (p for p in pairs if (p[1].outcome or 0) > (p[0].outcome or 0))
+    for label, episode in zip(("Before RL", "After RL"), next(improved, pairs[0]), strict=True):
+        _show_episode(console, label, episode)
+    console.print()
+    labels = {
+        "untrained": "Untrained",
+        "before": "After imitation" if "untrained" in run.summary else "Before RL",
+        "after": "After RL",
+        "gain": "Gain from RL",
+    }
+    show_scores(console, {labels[key]: run.summary[key] for key in labels if key in run.summary})
+    console.print(plain(f"\nLearning curve: {run.plot_file}"), soft_wrap=True)
+
+
+def _show_episode(console: Console, label: str, episode: Episode) -> None:
+    outcome = "unscored" if episode.outcome is None else f"outcome {episode.outcome:g}"
+    console.print(plain(f"\n{label}: task {episode.task_id}, {episode.ending}, {outcome}", "bold"))
+    table = Table(box=None, show_header=False)
+    for message in episode.messages:
+        if message["role"] != "system":
+            table.add_row(plain(message["role"], "dim"), plain(shorten(_text(message), 300)))
+    console.print(table)
+
+
+def _text(message: Message) -> str:
+    functions = (call["function"] for call in message.get("tool_calls") or [])
+    calls = [f"{f['name']} {json.dumps(f['arguments'], ensure_ascii=False)}" for f in functions]
+    return "\n".join(filter(None, [str(message.get("content") or ""), *calls]))

@@ -1,0 +1,64 @@
+"""A run's weights as a folder that plain Transformers loads."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import GenerationConfig
+
+from apprentice.engine.loading import load_chat, load_config, load_network
+from apprentice.engine.model import Model
+from apprentice.engine.tree import TokenTree
+from apprentice.errors import UserError
+from apprentice.runs import checkpoints
+from apprentice.runs.files import atomically
+from apprentice.runs.run import Run
+
+
+@torch.no_grad()
+def export(run: Run, folder: Path, *, best: bool, adapter: bool) -> Path:
+    folder = folder.resolve()
+    settings = run.info["settings"]
+    name, rank = settings["model"], settings["lora_rank"]
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+        raise UserError(f"{folder} already holds something. Choose a new or empty folder.")
+    if adapter and not rank:
+        raise UserError("This run trained all weights (lora_rank=0), so it has no adapter.")
+    checkpoint = run.checkpoint(best)
+
+    template = load_chat(name, load_config(name), settings["thinking"]).template
+    tokenizer: Any = template.tokenizer
+    tokenizer.chat_template = run.template_file.read_bytes().decode()
+    tokenizer.sanitize_control_tokens = True
+    # In fp32 whatever the run's dtype: bf16 would round small updates away in the merge.
+    model = Model(load_network(name, torch.float32), tokenizer.get_vocab().values(), lora_rank=rank)
+    checkpoints.load(checkpoint, model)
+    sample = template.encode([{"role": "user", "content": "Is this the trained model?"}])
+    trained = model.head(model.hidden(TokenTree([sample]).branches))
+
+    with atomically(folder) as partial:
+        # The base model's sampling defaults are not the distribution that was trained.
+        model.network.generation_config = GenerationConfig(
+            eos_token_id=sorted(template.stop_ids), pad_token_id=tokenizer.pad_token_id
+        )
+        if adapter:
+            model.adapter.save_pretrained(partial, save_embedding_layers=False)
+        else:
+            (model.adapter.merge_and_unload() if rank else model.network).save_pretrained(partial)
+        tokenizer.save_pretrained(partial)
+        del model  # make room for the copy that checks the files
+        _check(name if adapter else None, partial, sample, trained)
+    return folder
+
+
+def _check(base: str | None, folder: Path, sample: list[int], trained: torch.Tensor) -> None:
+    network: Any = load_network(base or str(folder), torch.float32)
+    if base:
+        network = PeftModel.from_pretrained(network, folder).get_base_model()
+    hidden = network.get_decoder()(torch.tensor([sample])).last_hidden_state[0]
+    error = (network.get_output_embeddings()(hidden) - trained).abs().max().item()
+    if not error < 1e-2:
+        raise RuntimeError(f"The export does not reload with the trained logits (off by {error}).")

@@ -1,0 +1,129 @@
+"""Reading a run folder, also while it is being written."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from apprentice.episode import Episode
+from apprentice.errors import UserError
+from apprentice.runs.episode_files import read_episodes
+
+FORMAT = 1
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value: dict[str, Any] = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+    return value
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @classmethod
+    def open(cls, path: str | Path) -> Run:
+        run = cls(Path(path).resolve())
+        if not run.info_file.is_file() or "format" not in run.info:
+            raise UserError(f"{path} is not a run folder: it has no run.json of Apprentice's.")
+        if run.info["format"] != FORMAT:
+            raise UserError(
+                f"{path} has format {run.info['format']}, and this version of Apprentice reads "
+                f"format {FORMAT}. Upgrade Apprentice."
+            )
+        return run
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The format version, the settings, and where the recipe and tasks came from."""
+        return read_json(self.info_file)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The evaluations so far: `untrained` (before imitation), `before`, `after` and `gain`."""
+        return read_json(self.summary_file) if self.summary_file.exists() else {}
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """One record for each update."""
+        if not self.metrics_file.exists():
+            return []
+        *whole_lines, _ = self.metrics_file.read_bytes().split(b"\n")
+        return [json.loads(line) for line in whole_lines]
+
+    def episodes(self, update: int | None = None) -> Iterator[Episode]:
+        """The training episodes of one update, or of them all."""
+        updates = [row["update"] for row in self.metrics]
+        if update is not None and update not in updates:
+            raise UserError(f"{self.path} has no update {update}: it has made {len(updates)}.")
+        for number in updates if update is None else [update]:
+            yield from read_episodes(self.episodes_file(number))
+
+    def evaluation(self, stage: str) -> list[Episode]:
+        """The episodes behind the summary's `untrained`, `before` or `after`."""
+        if not self.evaluation_file(stage).exists():
+            raise UserError(f"{self.path} has no evaluation called {stage!r}.")
+        return list(read_episodes(self.evaluation_file(stage)))
+
+    def checkpoints(self) -> dict[int, Path]:
+        """Folders by update, oldest first. Update 0 is the policy as RL began."""
+        folders = (self.path / "checkpoints").glob("update-*[0-9]")
+        return dict(sorted((int(f.name.rpartition("-")[2]), f) for f in folders))
+
+    def best_update(self) -> int | None:
+        """The update with the highest validation score, and of equals the latest."""
+        scores = [(r["validation"], r["update"]) for r in self.metrics if "validation" in r]
+        saved = self.checkpoints()
+        return max((score for score in scores if score[1] in saved), default=(0, None))[1]
+
+    def checkpoint(self, best: bool = False) -> Path:
+        """The folder of the latest checkpoint, or of the best."""
+        if not (saved := self.checkpoints()):
+            raise UserError(f"{self.path} has no checkpoint yet.")
+        update = self.best_update() if best else max(saved)
+        if update is None:
+            raise UserError(
+                f"{self.path} has no best checkpoint: train with eval_every to get one."
+            )
+        return saved[update]
+
+    def export(self, folder: str | Path, *, best: bool = False, adapter: bool = False) -> Path:
+        """Write the weights, tokenizer and chat template for plain Transformers."""
+        from apprentice.runs.export import export
+
+        return export(self, Path(folder), best=best, adapter=adapter)
+
+    @property
+    def info_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def summary_file(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def template_file(self) -> Path:
+        return self.path / "chat_template.jinja"
+
+    @property
+    def plot_file(self) -> Path:
+        return self.path / "learning_curve.png"
+
+    def episodes_file(self, update: int) -> Path:
+        return self.path / "episodes" / f"update-{update:06d}.jsonl"
+
+    def evaluation_file(self, stage: str) -> Path:
+        return self.path / "evaluations" / f"{stage}.jsonl"
+
+    def checkpoint_folder(self, update: int) -> Path:
+        return self.path / "checkpoints" / f"update-{update:06d}"

@@ -1,0 +1,139 @@
+"""Writing a run folder: claiming it, resuming it, and adding to it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from apprentice.episode import Episode
+from apprentice.errors import UserError
+from apprentice.recipe import SOURCE_SETTINGS, Recipe
+from apprentice.recipe_file import built_in
+from apprentice.runs.episode_files import write_episodes
+from apprentice.runs.files import partial_path, remove, write_json, write_text
+from apprentice.runs.run import FORMAT, Run
+from apprentice.settings import FREE_ON_RESUME
+from apprentice.tasks.splits import Splits
+
+log = logging.getLogger(__name__)
+
+_LOCK = ".lock"
+
+
+def describe(recipe: Recipe, splits: Splits) -> dict[str, Any]:
+    """The contents of run.json. Code is named and hashed, never stored."""
+    file = recipe.file
+    sources = {name: getattr(recipe, name) for name in SOURCE_SETTINGS}
+    return {
+        "format": FORMAT,
+        "apprentice": version("apprentice-rl"),
+        # A built-in recipe goes by its name, which outlives the installation.
+        "recipe": file and (file.stem if file in built_in().values() else str(file)),
+        "recipe_sha256": file and hashlib.sha256(file.read_bytes()).hexdigest(),
+        "settings": recipe.plain_settings(),
+        "sources": {
+            name: items
+            for name, items in sources.items()
+            if items is None or all(isinstance(item, str) for item in items)
+        },
+        "fingerprints": splits.fingerprints(),
+    }
+
+
+def check_destination(path: Path, info: dict[str, Any]) -> None:
+    """Refuse a folder that holds other files, or a run that these settings would corrupt."""
+    run = Run(path)
+    if not run.info_file.exists():
+        ours = {_LOCK, partial_path(run.info_file).name}
+        if path.is_file() or (path.is_dir() and set(os.listdir(path)) - ours):
+            raise UserError(f"{path} already holds something else. Choose a new or empty folder.")
+        return
+    if not (saved := Run.open(path).checkpoints()):
+        return  # nothing has been learned yet, so nothing can be corrupted
+    old, new = run.info["settings"], info["settings"]
+    changes = [
+        f"{name} (was {old[name]!r}, now {new[name]!r})"
+        for name in new
+        if name in old and name not in FREE_ON_RESUME and old[name] != new[name]
+    ]
+    if bool(old["eval_every"]) != bool(new["eval_every"]):
+        changes.append("eval_every (switching it on or off changes which tasks are trained on)")
+    changes = changes or [
+        f"{name} (their contents differ)"
+        for name, fingerprint in info["fingerprints"].items()
+        if run.info["fingerprints"][name] != fingerprint
+    ]
+    if changes:
+        raise UserError(
+            f"{path} cannot resume with changed settings: {', '.join(changes)}. "
+            "Restore them, or train in a new folder."
+        )
+    if new["updates"] < max(saved):
+        raise UserError(f"{path} has made {max(saved)} updates; updates is {new['updates']}.")
+
+
+@contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(path / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another process is training in {path}.") from None
+    with lock:
+        yield
+
+
+class RunWriter:
+    """Use it only while the folder is `claimed`."""
+
+    def __init__(self, path: Path, info: dict[str, Any]):
+        self.run = Run(path)
+        if self.run.checkpoints() and self.run.info["recipe_sha256"] != info["recipe_sha256"]:
+            log.warning("The recipe file has changed since this run last trained.")
+        write_json(self.run.info_file, info)
+
+    def start(self, template: str) -> None:
+        """Clear what an attempt that reached no checkpoint has left."""
+        remove(self.run.summary_file)
+        remove(self.run.evaluation_file("before").parent)
+        write_text(self.run.template_file, template)
+
+    def rewind(self, update: int) -> None:
+        """Forget the updates after a checkpoint, which are about to be made again."""
+        kept = (json.dumps(row) + "\n" for row in self.run.metrics if row["update"] <= update)
+        write_text(self.run.metrics_file, "".join(kept))
+        for file in self.run.episodes_file(0).parent.glob("update-*.jsonl"):
+            if int(file.stem.rpartition("-")[2]) > update:
+                file.unlink()
+
+    def record_update(self, metrics: dict[str, Any], episodes: Sequence[Episode]) -> None:
+        # Episodes first: a reader takes the line of metrics to mean that they are there.
+        write_episodes(self.run.episodes_file(metrics["update"]), episodes)
+        with self.run.metrics_file.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(metrics) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    def record_evaluation(
+        self, stage: str, episodes: Sequence[Episode], summary: dict[str, Any]
+    ) -> None:
+        write_episodes(self.run.evaluation_file(stage), episodes)
+        write_json(self.run.summary_file, self.run.summary | summary)
+
+    def prune_checkpoints(self) -> None:
+        """Keep the start, the best and the last two."""
+        saved = self.run.checkpoints()
+        for update in set(saved) - {0, self.run.best_update(), *list(saved)[-2:]}:
+            # Renamed first, so that a half-deleted folder is never taken for a checkpoint.
+            saved[update].replace(partial_path(saved[update]))
+        for folder in self.run.checkpoint_folder(0).parent.glob(".*.partial"):
+            remove(folder)

@@ -1,0 +1,110 @@
+"""Every setting of a run that is plain data. `docs/settings.md` says what each does."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from apprentice.errors import UserError
+
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Location = Annotated[
+    str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, Path) else v), Field(min_length=1)
+]
+
+FREE_ON_RESUME = frozenset(
+    {
+        "updates",
+        "checkpoint_every",
+        "eval_every",
+        "device",
+        "dtype",
+        "batch_tokens",
+        "cache_gb",
+        "max_concurrent_episodes",
+        "tool_timeout",
+        "episode_timeout",
+        "max_unscored",
+    }
+)
+"""These say how far and by what means a run goes, not what it learns."""
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    model: Location
+    thinking: bool | None = None
+    lora_rank: Whole = 16
+    seed: Whole = 0
+
+    algorithm: Literal["gigpo", "grpo"] = "gigpo"
+    updates: Whole = 100
+    tasks_per_update: Count = 8
+    group_size: Count = 8
+    learning_rate: Positive | None = None
+    max_grad_norm: Positive = 1.0
+    gamma: Share = 1.0
+    temperature: Positive = 1.0
+
+    max_turns: Count | None = None
+    max_turn_tokens: Count = 256
+    max_context_tokens: Count | None = None
+    tool_timeout: Positive = 60.0
+    episode_timeout: Positive = 1800.0
+    max_unscored: Share = 0.5
+
+    imitation_examples: Whole | None = None
+    imitation_epochs: Count = 1
+    imitation_batch_size: Count = 8
+    imitation_learning_rate: Positive | None = None
+
+    eval_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    eval_limit: Count | None = None
+    eval_temperature: NonNegative = 0.0
+    eval_every: Whole = 0
+    validation_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    checkpoint_every: Count = 5
+
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    batch_tokens: Count = 1024
+    cache_gb: Positive = 2.0
+    max_concurrent_episodes: Count = 64
+    workers: Literal[1] = 1
+
+    def __init__(self, **settings: Any):
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise UserError(self._explain(error)) from None
+
+    def with_settings(self, **changes: Any) -> Self:
+        """A checked copy with some settings changed."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return type(self)(**(given | changes))
+
+    @classmethod
+    def _explain(cls, error: ValidationError) -> str:
+        faults: dict[str, str] = {}
+        for fault in error.errors():
+            name = str(fault["loc"][0]) if fault["loc"] else ""
+            message = fault["msg"].removeprefix("Value error, ")
+            if fault["type"] == "extra_forbidden":
+                close = difflib.get_close_matches(name, cls.model_fields, n=1)
+                hint = f" Did you mean {close[0]}?" if close else ""
+                message = f"There is no setting {name!r}.{hint}"
+            elif fault["type"] == "missing":
+                message = f"The setting {name} is required."
+            elif name:
+                message = f"Setting {name}={fault['input']!r:.80}: {message}."
+            faults.setdefault(name, message)
+        return "\n".join(faults.values())

@@ -1,0 +1,1 @@
+"""The one loop, and the rollouts, imitation and evaluation around it."""

@@ -1,0 +1,106 @@
+"""Playing one episode, or scoring one group, so that no failure in users' code escapes."""
+
+from __future__ import annotations
+
+import asyncio
+import traceback
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import partial
+
+from apprentice.agents.calling import call, call_with_deadline, episode_scope
+from apprentice.agents.env import play
+from apprentice.agents.policy import LimitReached, Policy, Speaker, Turn
+from apprentice.chat.format import ChatFormat
+from apprentice.episode import Ending, Episode, Step
+from apprentice.recipe import Recipe
+from apprentice.tasks.splits import Task
+
+
+class _Clock:
+    """An episode's deadline. It stands still while the model works, which a busy batch slows."""
+
+    def __init__(self, deadline: asyncio.Timeout, speaker: Speaker):
+        self.deadline, self.speaker = deadline, speaker
+        self._waiting = 0
+        self._left = 0.0
+        self.stopped = False
+
+    async def speak(self, turn: Turn) -> Step:
+        now = asyncio.get_running_loop().time
+        if not self._waiting and self._adjustable:
+            self._left = (self.deadline.when() or 0) - now()
+            self.deadline.reschedule(None)
+        self._waiting += 1
+        try:
+            return await self.speaker(turn)
+        finally:
+            self._waiting -= 1
+            if not self._waiting and self._adjustable:
+                self.deadline.reschedule(now() + self._left)
+
+    @property
+    def _adjustable(self) -> bool:
+        return not (self.stopped or self.deadline.expired())
+
+
+async def run_episode(
+    recipe: Recipe, chat: ChatFormat, max_prompt_tokens: int, task: Task, speaker: Speaker
+) -> Episode:
+    episode = Episode(task.id)
+    deadline = asyncio.timeout(recipe.episode_timeout)
+    clock = _Clock(deadline, speaker)
+    policy = Policy(episode, chat, clock.speak, recipe.turn_limit, max_prompt_tokens)
+    agent = partial(play, recipe.env) if recipe.env else recipe.agent
+    assert agent is not None
+    try:
+        with episode_scope(recipe.tool_timeout):
+            async with deadline:
+                episode.score(await call(agent, policy, deepcopy(task.data)))
+    except LimitReached as limit:
+        episode.ending, episode.outcome = limit.ending, 0.0
+    except (Exception, SystemExit) as error:
+        episode.ending = Ending.TIMEOUT if isinstance(error, TimeoutError) else Ending.ERROR
+        episode.error = _explain(error, task)
+        if deadline.expired():
+            episode.error += f"The episode passed episode_timeout, {recipe.episode_timeout:g} s."
+    clock.stopped = True
+    if episode.ending is Ending.FINISHED and episode.steps and episode.steps[-1].cut_off:
+        episode.ending = Ending.CUT_OFF
+    return episode
+
+
+async def score_group(recipe: Recipe, task: Task, group: Sequence[Episode]) -> None:
+    """Let the recipe score a task's episodes together. Those that failed stay unscored."""
+    episodes = [episode for episode in group if episode.error is None]
+    if recipe.score_group is None or not episodes:
+        return
+    try:
+        with episode_scope(recipe.tool_timeout):
+            outcomes = list(
+                await call_with_deadline(recipe.score_group, deepcopy(task.data), list(episodes))
+            )
+        if len(outcomes) != len(episodes):
+            raise ValueError(
+                f"score_group gave {len(outcomes)} outcomes for {len(episodes)} episodes"
+            )
+        for episode, outcome in zip(episodes, outcomes, strict=True):
+            episode.score(outcome)
+    except Exception as error:
+        for episode in episodes:
+            episode.outcome, episode.error = None, _explain(error, task)
+
+
+def _explain(error: BaseException, task: Task) -> str:
+    """The traceback from the first frame of the user's code on."""
+    report = traceback.TracebackException.from_exception(error)
+    package = __file__.rpartition("training")[0]
+    while len(report.stack) > 1 and report.stack[0].filename.startswith(package):
+        del report.stack[0]
+    return "".join(report.format()) + missing_field(error, task)
+
+
+def missing_field(error: BaseException, task: Task) -> str:
+    if isinstance(error, KeyError) and error.args and error.args[0] not in task.data:
+        return f"The task's fields are: {', '.join(map(str, task.data))}.\n"
+    return ""

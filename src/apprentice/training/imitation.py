@@ -1,0 +1,150 @@
+"""Imitation: demonstrations become steps, and the same learner makes them likelier."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import random
+from collections.abc import Generator, Iterator, Sequence
+from copy import deepcopy
+from itertools import islice
+from typing import Any
+
+from apprentice.agents.calling import call
+from apprentice.agents.policy import Speaker, Turn
+from apprentice.algorithms.losses import likelihood
+from apprentice.chat.conversation import Conversation
+from apprentice.chat.format import ChatFormat
+from apprentice.chat.messages import ToolCall, assistant_message
+from apprentice.engine.learner import Learner
+from apprentice.engine.optimizer import Optimizer
+from apprentice.episode import Message, Step
+from apprentice.errors import UserError, first_line
+from apprentice.recipe import DemonstratedReply, Recipe
+from apprentice.seeds import seed_for
+from apprentice.tasks.sources import read_records
+from apprentice.tasks.splits import Task, endless
+from apprentice.training.progress import Progress
+from apprentice.training.rollouts import Rollouts
+
+log = logging.getLogger(__name__)
+
+Demonstration = list[Step]
+
+
+def demonstrations(rollouts: Rollouts, tasks: Sequence[Task]) -> list[Demonstration]:
+    """Up to `imitation_examples` of them: the files' first, and then the demonstrator's."""
+    recipe = rollouts.recipe
+    found = list(islice(_from_files(rollouts), recipe.imitation_examples))
+    wanted = min(len(tasks), (recipe.imitation_examples or 2**31) - len(found))
+    if recipe.demonstrator and wanted:
+        chosen = list(islice(endless(tasks, recipe.seed, "demonstrations"), wanted))
+        episodes = rollouts.script(chosen, lambda n: _scripted(recipe, rollouts.chat, chosen[n]))
+        if failed := [episode for episode in episodes if episode.error]:
+            message = f"The demonstration of task {failed[0].task_id!r} failed:\n{failed[0].error}"
+            if len(failed) > recipe.max_unscored * len(episodes):
+                raise UserError(message)
+            log.warning("%d demonstrations are left out. %s", len(failed), message)
+        found += [episode.steps for episode in episodes if episode.steps and not episode.error]
+    if not found:
+        raise UserError("There are no demonstrations to imitate.")
+    return found
+
+
+def imitate(
+    recipe: Recipe, learner: Learner, examples: list[Demonstration], progress: Progress
+) -> None:
+    size = recipe.imitation_batch_size
+    order = random.Random(seed_for(recipe.seed, "imitation"))
+    batches = [
+        [step for example in shuffled[start : start + size] for step in example]
+        for shuffled in (
+            order.sample(examples, len(examples)) for _ in range(recipe.imitation_epochs)
+        )
+        for start in range(0, len(examples), size)
+    ]
+    optimizer = Optimizer(learner.model.trainable, recipe.max_grad_norm)
+    with progress.stage("Imitating", len(batches)) as stage:
+        for number, steps in enumerate(batches):
+            for step in steps:
+                step.advantages = [1.0] * len(step.action_ids)
+            report = learner.backward(steps, likelihood, temperature=1.0)
+            optimizer.step(recipe.imitation_rate * _decay(number / len(batches)))
+            stage.advance(f"loss {report.loss:.3f}")
+
+
+def _decay(progress: float) -> float:
+    """Ending near zero leaves the policy at the demonstrations' mean, not at the last batch's."""
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
+def _scripted(recipe: Recipe, chat: ChatFormat, task: Task) -> Speaker:
+    replies: Iterator[DemonstratedReply] | None = None
+
+    def next_reply(messages: list[Message]) -> DemonstratedReply:
+        nonlocal replies
+        assert recipe.demonstrator is not None
+        try:
+            if isinstance(replies, Generator):
+                return replies.send(messages)  # type: ignore[no-any-return]
+            if replies is None:
+                script = recipe.demonstrator(deepcopy(task.data))
+                replies = iter([script] if isinstance(script, str) else script)
+            return next(replies)
+        except StopIteration:
+            raise ValueError(
+                "the demonstrator ran out of replies before the episode ended"
+            ) from None
+
+    async def speak(turn: Turn) -> Step:
+        reply = await call(next_reply, turn.messages)
+        calls = [reply] if isinstance(reply, ToolCall) else reply
+        message = (
+            assistant_message(calls) if isinstance(calls, str) else assistant_message("", calls)
+        )
+        return Step(turn.prompt_ids, chat.template.encode_reply(message, turn.tools))
+
+    return speak
+
+
+def _from_files(rollouts: Rollouts) -> Iterator[Demonstration]:
+    for source in rollouts.recipe.demonstrations or []:
+        is_file = isinstance(source, str)
+        for number, record in enumerate(read_records(source) if is_file else [source], 1):
+            try:
+                yield _from_conversation(record, rollouts.chat, rollouts.max_prompt_tokens)
+            except Exception as error:  # templates raise whatever their Jinja runs into
+                where = f"{source}, conversation {number}" if is_file else "A demonstration"
+                cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+                raise UserError(f"{where} cannot be imitated: {cause}.") from None
+
+
+def _from_conversation(record: dict[str, Any], chat: ChatFormat, limit: int) -> Demonstration:
+    messages = [_as_templates_take_it(message) for message in record["messages"]]
+    tools = record.get("tools") or []
+    conversation, steps = Conversation(chat), []
+    for position, message in enumerate(messages):
+        if message["role"] == "assistant":
+            prompt_ids = conversation.fit(messages[:position], tools, limit)[1]
+            if len(prompt_ids) > limit:
+                raise ValueError(f"a prompt takes {len(prompt_ids)} tokens, and only {limit} fit")
+            steps.append(Step(prompt_ids, chat.template.encode_reply(message, tools)))
+            conversation.read(prompt_ids, steps[-1].action_ids, tools)
+    if not steps:
+        raise ValueError("it has no assistant message")
+    return steps
+
+
+def _as_templates_take_it(message: Message) -> Message:
+    """OpenAI's logs hold arguments as JSON text, and content as null or as a list of parts."""
+    if message["role"] not in ("system", "user", "assistant", "tool"):
+        raise ValueError(f"{message['role']!r} is not a role")
+    message = {key: value for key, value in deepcopy(message).items() if value is not None}
+    content = message.get("content", "") if message.get("tool_calls") else message["content"]
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content)
+    for tool_call in message.get("tool_calls", []):
+        if isinstance(arguments := tool_call["function"]["arguments"], str):
+            tool_call["function"]["arguments"] = json.loads(arguments)
+    return message | {"content": content}

@@ -1,0 +1,110 @@
+"""From a recipe to a model that is ready to play it, with the cheap checks first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+
+import torch
+
+from apprentice.agents.calling import call_with_deadline, episode_scope
+from apprentice.agents.env import opened
+from apprentice.agents.policy import too_long
+from apprentice.agents.tool import schemas
+from apprentice.chat.conversation import Conversation
+from apprentice.chat.format import ChatFormat
+from apprentice.engine import loading
+from apprentice.engine.model import Model
+from apprentice.engine.sampler import Sampler
+from apprentice.errors import InfrastructureError, UserError
+from apprentice.recipe import Recipe
+from apprentice.tasks.splits import Splits, Task
+from apprentice.training.episodes import missing_field
+from apprentice.training.rollouts import AgentLoop, Rollouts
+
+
+@contextmanager
+def ready_to_play(recipe: Recipe, splits: Splits, planned: Sequence[Task]) -> Iterator[Rollouts]:
+    """Every `planned` task's first prompt is built and measured before any weights are read."""
+    device = loading.choose_device(recipe.device)
+    dtype = loading.choose_dtype(recipe.dtype, device)
+    config = loading.load_config(recipe.model)
+    chat = loading.load_chat(recipe.model, config, recipe.thinking)
+    recipe = recipe.prepare(splits)
+    if not isinstance(recipe, Recipe) or not (recipe.env or recipe.agent):
+        raise UserError("prepare must return a recipe with an env or an agent.")
+    with closing(AgentLoop()) as agents:
+        lengths = agents.run(_first_prompt_lengths(recipe, chat, planned))
+        context = _Context.of(recipe, loading.context_length(config))
+        context.check(lengths)
+        # Trainable weights stay in fp32, where small updates are not rounded away.
+        network = loading.load_network(recipe.model, dtype if recipe.lora_rank else torch.float32)
+        model = Model(
+            network.to(device),  # type: ignore[arg-type]
+            chat.template.tokenizer.get_vocab().values(),
+            lora_rank=recipe.lora_rank,
+            dtype=dtype,
+            seed=recipe.seed,
+        )
+        capacity = int(recipe.cache_gb * 2**30 // model.bytes_per_token)
+        context = context.within(capacity, f"cache_gb={recipe.cache_gb:g}")
+        context.check(lengths)
+        sampler = Sampler(model, chat.template.stop_ids, capacity, recipe.batch_tokens)
+        yield Rollouts(recipe, chat, sampler, agents, context.for_prompt)
+
+
+@dataclass(frozen=True)
+class _Context:
+    """The tightest limit on a prompt and its reply, and what sets it."""
+
+    tokens: int
+    cause: str
+    for_reply: int
+
+    @classmethod
+    def of(cls, recipe: Recipe, model_limit: int | None) -> _Context:
+        context = cls(model_limit or 2**31, "the model", recipe.max_turn_tokens)
+        return context.within(recipe.max_context_tokens or context.tokens, "max_context_tokens")
+
+    def within(self, tokens: int, cause: str) -> _Context:
+        return _Context(tokens, cause, self.for_reply) if tokens < self.tokens else self
+
+    @property
+    def for_prompt(self) -> int:
+        return self.tokens - self.for_reply
+
+    def check(self, lengths: Sequence[tuple[Task, int]]) -> None:
+        limit = f"The context is {self.tokens} tokens, set by {self.cause}."
+        if self.for_prompt <= 0:
+            raise UserError(
+                f"max_turn_tokens={self.for_reply} leaves no room for a prompt. {limit}"
+            )
+        if misfits := [(task, tokens) for task, tokens in lengths if tokens > self.for_prompt]:
+            task, tokens = misfits[0]
+            others = f" Nor do {len(misfits) - 1} other tasks." if misfits[1:] else ""
+            raise UserError(
+                f"Task {task.id!r} does not fit: {too_long(tokens, self.for_prompt)}.{others} {limit}"
+            )
+
+
+async def _first_prompt_lengths(
+    recipe: Recipe, chat: ChatFormat, tasks: Sequence[Task]
+) -> list[tuple[Task, int]]:
+    if recipe.env is None:  # an agent's prompts cannot be known without running it
+        return []
+    lengths = []
+    for task in {id(task): task for task in tasks}.values():
+        try:
+            with episode_scope(recipe.episode_timeout):
+                async with opened(recipe.env, deepcopy(task.data)) as env:
+                    messages = await call_with_deadline(env.reset)
+                    prompt = Conversation(chat).prompt(messages, schemas(env.tools))
+        except (InfrastructureError, TimeoutError):
+            continue  # not a fault in the task; its episodes will be counted as unscored
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}\n{missing_field(error, task)}".strip()
+            raise UserError(f"Task {task.id!r} cannot start. {cause}") from error
+        lengths.append((task, len(prompt)))
+    return lengths

@@ -1,0 +1,82 @@
+"""Means with 95% intervals, and what a batch of episodes adds up to."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from statistics import NormalDist, fmean, stdev
+from typing import Any
+
+from scipy.special import stdtrit
+
+from apprentice.episode import Episode
+
+
+def interval(values: Sequence[float], *, may_be_rate: bool = True) -> dict[str, Any]:
+    """Wilson's interval for successes and failures, and Student's for other values."""
+    n = len(values)
+    mean = fmean(values) if n else None
+    low = high = None
+    if mean is not None and may_be_rate and set(values) <= {0.0, 1.0}:
+        z = NormalDist().inv_cdf(0.975)
+        middle = (mean + z * z / (2 * n)) / (1 + z * z / n)
+        half = z * math.sqrt(mean * (1 - mean) / n + (z / (2 * n)) ** 2) / (1 + z * z / n)
+        low, high = min(mean, max(0.0, middle - half)), max(mean, min(1.0, middle + half))
+    elif mean is not None and n > 1:
+        half = float(stdtrit(n - 1, 0.975)) * stdev(values) / math.sqrt(n)
+        low, high = mean - half, mean + half
+    return {"outcome": mean, "low": low, "high": high, "n": n}
+
+
+def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
+    scored = [episode for episode in episodes if episode.outcome is not None]
+    return interval([episode.outcome or 0.0 for episode in scored]) | {
+        "unscored": len(episodes) - len(scored),
+        "metrics": {
+            name: interval([e.metrics[name] for e in scored if name in e.metrics])
+            for name in _metric_names(scored)
+        },
+    }
+
+
+def paired_gain(before: Sequence[Episode], after: Sequence[Episode]) -> dict[str, Any]:
+    """The mean change per task, over the tasks that were scored both times."""
+    old = {episode.task_id: episode for episode in before if episode.outcome is not None}
+    pairs = [(old[e.task_id], e) for e in after if e.outcome is not None and e.task_id in old]
+
+    def change(name: str) -> list[float]:
+        both = ((a.metrics, b.metrics) for a, b in pairs)
+        return [b[name] - a[name] for a, b in both if name in a and name in b]
+
+    outcomes = [(b.outcome or 0.0) - (a.outcome or 0.0) for a, b in pairs]
+    return interval(outcomes, may_be_rate=False) | {
+        "metrics": {n: interval(change(n), may_be_rate=False) for n in _metric_names(after)}
+    }
+
+
+def batch_metrics(episodes: Sequence[Episode]) -> dict[str, Any]:
+    scored = [episode for episode in episodes if episode.outcome is not None]
+    steps = [step for episode in scored for step in episode.steps]
+    names = sorted({name for step in steps for name in step.rewards})
+    return {
+        "outcome": fmean(e.outcome or 0.0 for e in scored) if scored else None,
+        "reward": fmean(e.reward or 0.0 for e in scored) if scored else None,
+        "rewards": {
+            name: math.fsum(step.rewards.get(name, 0.0) for step in steps) / len(scored)
+            for name in names
+        },
+        "metrics": {
+            name: fmean(e.metrics[name] for e in scored if name in e.metrics)
+            for name in _metric_names(scored)
+        },
+        "endings": dict(sorted(Counter(episode.ending.value for episode in episodes).items())),
+        "episodes": len(episodes),
+        "unscored": len(episodes) - len(scored),
+        "steps": len(steps),
+        "tokens_flat": sum(len(step.prompt_ids) + len(step.action_ids) for step in steps),
+    }
+
+
+def _metric_names(episodes: Sequence[Episode]) -> list[str]:
+    return sorted({name for episode in episodes for name in episode.metrics})
