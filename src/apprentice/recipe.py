@@ -83,7 +83,7 @@ class Recipe(Settings):
     @property
     def turn_limit(self) -> int:
         # An `agent` decides for itself when to stop, so by default only a runaway is stopped.
-        return self.max_turns or (8 if self.env else 256)
+        return self.max_turns or (256 if self.agent else 8)
 
     @property
     def rl_rate(self) -> float:

@@ -42,7 +42,7 @@ def load_recipe(name_or_file: str | Path) -> Recipe:
 
 def anchored(recipe: Recipe, folder: Path) -> Recipe:
     """The recipe with every relative path made absolute, from `folder`."""
-    paths = {name: getattr(recipe, name) for name in ("model", *SOURCE_SETTINGS)}
+    paths = {name: getattr(recipe, name) for name in ("model", "start_from", *SOURCE_SETTINGS)}
     return recipe.with_settings(**_anchor(paths, folder))
 
 
@@ -76,6 +76,8 @@ def _anchor(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if isinstance(model, str) and model:
         if model.startswith((".", "~")) or Path(absolute(model)).is_dir():
             result["model"] = absolute(model)
+    if result.get("start_from"):
+        result["start_from"] = absolute(result["start_from"])
     for name in SOURCE_SETTINGS:
         if result.get(name):
             result[name] = [

@@ -42,6 +42,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     model: Location
+    start_from: Location | None = None
     thinking: bool | None = None
     lora_rank: Whole = 16
     seed: Whole = 0

@@ -17,7 +17,7 @@ from apprentice.runs.writer import describe
 from apprentice.tasks.splits import Task
 from apprentice.training.progress import Progress
 from apprentice.training.rollouts import Rollouts
-from apprentice.training.setup import ready_to_play
+from apprentice.training.setup import ready_to_play, start_from_earlier_run
 from apprentice.training.statistics import paired_gain, summarize
 from apprentice.training.unscored import UnscoredWatch
 
@@ -54,6 +54,7 @@ def evaluate_recipe(recipe: Recipe) -> dict[str, Any]:
     """The score of a recipe's model as it is."""
     splits = recipe.split_tasks()
     with ready_to_play(recipe, splits, splits.evaluation) as rollouts:
+        start_from_earlier_run(recipe, rollouts.sampler.model)
         return summarize(evaluate_with_bar(rollouts, splits.evaluation, 0, "the model"))
 
 

@@ -24,7 +24,7 @@ from apprentice.training import imitation
 from apprentice.training.evaluation import evaluate, evaluate_with_bar
 from apprentice.training.progress import Progress
 from apprentice.training.rollouts import Rollouts
-from apprentice.training.setup import ready_to_play
+from apprentice.training.setup import ready_to_play, start_from_earlier_run
 from apprentice.training.statistics import batch_metrics, paired_gain, summarize
 from apprentice.training.unscored import UnscoredWatch
 
@@ -105,6 +105,7 @@ class Trainer:
 
     def _start(self, run: Run, info: dict[str, Any]) -> RunWriter:
         """Everything up to checkpoint 0, the policy as RL begins."""
+        start_from_earlier_run(self.recipe, self.model)
         imitates = self.recipe.imitates
         examples = imitation.demonstrations(self.rollouts, self.splits.train) if imitates else []
         writer = RunWriter(run.path, info)

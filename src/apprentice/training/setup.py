@@ -20,6 +20,8 @@ from apprentice.engine.model import Model
 from apprentice.engine.sampler import Sampler
 from apprentice.errors import InfrastructureError, UserError
 from apprentice.recipe import Recipe
+from apprentice.runs import checkpoints
+from apprentice.runs.run import Run
 from apprentice.tasks.splits import Splits, Task
 from apprentice.training.episodes import missing_field
 from apprentice.training.rollouts import AgentLoop, Rollouts
@@ -53,6 +55,14 @@ def ready_to_play(recipe: Recipe, splits: Splits, planned: Sequence[Task]) -> It
         context.check(lengths)
         sampler = Sampler(model, chat.template.stop_ids, capacity, recipe.batch_tokens)
         yield Rollouts(recipe, chat, sampler, agents, context.for_prompt)
+
+
+def start_from_earlier_run(recipe: Recipe, model: Model) -> None:
+    if recipe.start_from:
+        earlier = Run.open(recipe.start_from)
+        if (rank := earlier.info["settings"]["lora_rank"]) != recipe.lora_rank:
+            raise UserError(f"start_from needs lora_rank={rank}, as {earlier.path} has.")
+        checkpoints.load(earlier.checkpoint(), model)
 
 
 @dataclass(frozen=True)
