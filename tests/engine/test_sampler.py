@@ -1,0 +1,138 @@
+import threading
+from concurrent.futures import Future
+
+import pytest
+import tiny
+import torch
+from scipy.stats import chisquare
+
+from apprentice import Step
+from apprentice.algorithms.losses import likelihood
+from apprentice.engine.learner import Learner
+from apprentice.engine.model import Model
+from apprentice.engine.optimizer import Optimizer
+from apprentice.engine.request import Request, draw
+from apprentice.engine.sampler import Sampler
+
+PROMPTS = [step.prompt_ids for step in tiny.forked_steps()]
+
+
+def serve(sampler, client):
+    done = Future()
+
+    def run():
+        try:
+            done.set_result(client())
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    sampler.serve(until=done)
+    return done.result()
+
+
+def sample(sampler, prompts, max_tokens=8, temperature=1.0, first_seed=0):
+    futures = [
+        sampler.submit(prompt, max_tokens, temperature, seed)
+        for seed, prompt in enumerate(prompts, first_seed)
+    ]
+    return serve(sampler, lambda: [future.result() for future in futures])
+
+
+def with_logits(logits, token_ids):
+    network = tiny.network(vocabulary=len(logits))
+    network.lm_head = torch.nn.Linear(32, len(logits))
+    network.lm_head.weight.data.zero_()
+    network.lm_head.bias.data = torch.tensor(logits)
+    return Model(network, token_ids)
+
+
+@pytest.mark.parametrize("capacity", [40, 10_000])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_logprobs_equal_plain_transformers_also_in_a_small_cache(family, capacity):
+    plain = tiny.network(family)
+    steps = sample(Sampler(tiny.model(family), {1, 2, 3}, capacity, 20), PROMPTS, temperature=0.8)
+    assert len({len(step.action_ids) for step in steps}) > 1
+    for step in steps:
+        assert step.logprobs == pytest.approx(tiny.row_logprobs(plain, step, 0.8).tolist(), abs=1e-4)
+
+
+def test_greedy_sampling_equals_generate():
+    (step,) = sample(Sampler(tiny.model(), {99}, 100, 100), PROMPTS[:1], temperature=0)
+    expected = tiny.network().generate(torch.tensor(PROMPTS[:1]), max_new_tokens=8, do_sample=False)
+    assert step.prompt_ids + step.action_ids == expected[0].tolist()
+
+
+def test_a_reply_depends_on_its_seed_and_not_on_its_batch():
+    sampler = Sampler(tiny.model(), {1}, 10_000, 1000)
+    together = sample(sampler, PROMPTS)
+    alone = [sample(sampler, [prompt], first_seed=n)[0] for n, prompt in enumerate(PROMPTS)]
+    assert [step.action_ids for step in together] == [step.action_ids for step in alone]
+
+
+def test_each_distinct_token_is_computed_once_across_turns_siblings_and_tasks():
+    sampler = Sampler(tiny.model(), {1}, 10_000, 1000)
+
+    def two_turns():
+        first = [sampler.submit(prompt, 4, 1.0, n) for n, prompt in enumerate(PROMPTS)]
+        steps = [future.result() for future in first]
+        later = [[*step.prompt_ids, *step.action_ids, 7, 8] for step in steps]
+        return steps + [sampler.submit(prompt, 4, 1.0, 0).result() for prompt in later + PROMPTS]
+
+    rows = [step.prompt_ids + step.action_ids for step in serve(sampler, two_turns)]
+    assert sampler.tokens_computed == len({tuple(r[:n]) for r in rows for n in range(1, len(r))})
+
+
+def test_draws_follow_the_distribution():
+    logprobs = torch.randn(1, 11, generator=torch.Generator().manual_seed(0)).log_softmax(-1)
+    requests = [Request(Step([], []), 1, 1.0, seed) for seed in range(20_000)]
+    counts = draw(logprobs, torch.zeros(20_000, dtype=torch.long), requests).bincount()
+    expected = logprobs[0].double().softmax(-1) * 20_000
+    assert chisquare(counts, expected).pvalue > 0.01
+
+
+def test_sampler_and_learner_apply_temperature_alike():
+    model = with_logits([2.0, 1.0, 0.0], range(3))
+    steps = sample(Sampler(model, {9}, 1000, 100), [[1]] * 8, max_tokens=1, temperature=0.5)
+    step = next(step for step in steps if step.action_ids == [0])
+    step.advantages = [1.0]
+    assert step.logprobs == pytest.approx([-0.1429], abs=1e-4)
+    assert Learner(model, 100).backward([step], likelihood, 0.5).logprob_gap < 1e-6
+
+
+@pytest.mark.parametrize("outsider", [4, 12])
+def test_ids_outside_the_tokenizer_are_never_sampled(outsider):
+    model = with_logits([50.0 * (n == outsider) for n in range(16)], set(range(10)) - {4})
+    steps = sample(Sampler(model, {99}, 1000, 100), [[1]] * 8)
+    for step in steps:
+        assert outsider not in step.action_ids
+        assert step.logprobs == pytest.approx([-2.1972] * 8, abs=1e-4)
+        step.advantages = [1.0] * 8
+    assert Learner(model, 100).backward(steps, likelihood, 1.0).logprob_gap < 1e-6
+
+
+def test_a_stop_token_at_the_cap_is_finished_and_not_cut_off():
+    model = with_logits([30.0 * (n in (5, 7)) for n in range(10)], range(10))
+    steps = sample(Sampler(model, {2, 7}, 1000, 100), [[1]] * 30, max_tokens=2)
+    endings = {(tuple(step.action_ids), step.cut_off) for step in steps}
+    assert endings == {((7,), False), ((5, 7), False), ((5, 5), True)}
+
+
+def test_after_an_update_the_sampler_has_the_new_weights_and_no_old_cache():
+    model = tiny.model(lora_rank=4)
+    sampler = Sampler(model, {1}, 10_000, 1000)
+    old = sample(sampler, PROMPTS)
+    Learner(model, 1000).backward(tiny.forked_steps(), likelihood, 1.0)
+    Optimizer(model.trainable, 1.0).step(0.05)
+    new = sample(sampler, PROMPTS)
+    model.network.set_attn_implementation("eager")
+    assert [step.logprobs for step in old] != [step.logprobs for step in new]
+    for step in new:
+        assert step.logprobs == pytest.approx(tiny.row_logprobs(model.network, step).tolist(), abs=1e-4)
+
+
+def test_a_cancelled_request_gives_up_its_place():
+    sampler = Sampler(tiny.model(), {99}, 1010, 1000)
+    sampler.submit([1], 1000, 1.0, 0).cancel()
+    assert len(sample(sampler, [[2]], max_tokens=20)[0].action_ids) == 20
+    assert sampler.tokens_computed < 30

@@ -1,0 +1,102 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+import tiny
+import torch
+from safetensors.torch import load_file
+
+import apprentice
+from apprentice import Run, UserError
+from apprentice.runs.writer import claimed
+
+KILLED = """
+import os, pathlib, signal, sys, torch, apprentice
+torch.set_num_threads(1)
+recipe, out, fatal = sys.argv[1:]
+replace = pathlib.Path.replace
+
+def replace_or_die(self, target):
+    if str(target).endswith(fatal):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return replace(self, target)
+
+pathlib.Path.replace = replace_or_die
+recipe = apprentice.load_recipe(recipe)
+apprentice.train(recipe.with_settings(updates=6, checkpoint_every=2, imitation_examples=3), out)
+"""
+
+
+def assert_same_run(one, other):
+    def without_timing(run):
+        varying = ("seconds", "logprob_gap", "tokens_sampler")
+        return [{k: v for k, v in row.items() if not k.startswith(varying)} for row in run.metrics]
+
+    for file in one.checkpoint().glob("*.safetensors"):
+        expected = load_file(other.checkpoint() / file.name)
+        torch.testing.assert_close(load_file(file), expected, atol=0, rtol=0)
+    assert without_timing(one) == without_timing(other)
+    assert one.summary == other.summary
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: path.read_bytes() for path in files}
+
+
+def test_a_run_killed_again_and_again_ends_as_the_unbroken_one(recipe, recipe_file, out, tmp_path):
+    # Before its first checkpoint, in the middle of writing one, and between two.
+    for fatal in ("before.jsonl", "checkpoints/update-000004", "update-000006.jsonl"):
+        killed = subprocess.run([sys.executable, "-c", KILLED, recipe_file, out, fatal])
+        assert killed.returncode == -signal.SIGKILL
+    recipe = recipe.with_settings(updates=6, checkpoint_every=2, imitation_examples=3)
+    assert_same_run(apprentice.train(recipe, out), apprentice.train(recipe, tmp_path / "unbroken"))
+
+
+@pytest.mark.parametrize(("first", "settings"), [(2, {}), (3, {"lora_rank": 0})])
+def test_more_updates_continue_mid_epoch_and_at_its_boundary(recipe, out, tmp_path, first, settings):
+    apprentice.train(recipe.with_settings(updates=first, **settings), out)
+    recipe = recipe.with_settings(updates=5, **settings)
+    assert_same_run(apprentice.train(recipe, out), apprentice.train(recipe, tmp_path / "unbroken"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"lora_rank": 8, "seed": 1}, r"lora_rank \(was 4, now 8\), seed"),
+        ({"tasks": [{"question": "other"}]}, "tasks .their contents differ"),
+        ({"updates": 1}, "has made 2 updates"),
+        ({"tasks": "missing.jsonl"}, "No file .*missing.jsonl"),
+    ],
+)
+def test_a_refused_resume_names_the_cause_and_leaves_the_run_intact(recipe, out, changes, cause):
+    apprentice.train(recipe, out)
+    before = contents(out)
+    with pytest.raises(UserError, match=cause):
+        apprentice.train(recipe.with_settings(**changes), out)
+    assert contents(out) == before
+
+
+def test_a_changed_base_model_is_noticed(recipe, out, tmp_path):
+    recipe = recipe.with_settings(model=tiny.save_model(tmp_path / "model"))
+    apprentice.train(recipe, out)
+    tiny.save_model(tmp_path / "model", seed=1)
+    with pytest.raises(UserError, match="base model's weights"):
+        apprentice.train(recipe.with_settings(updates=3), out)
+
+
+def test_a_folder_that_is_in_use_or_holds_other_files_is_refused(recipe, out):
+    with claimed(out), pytest.raises(UserError, match="Another process"):
+        apprentice.train(recipe, out)
+    (out / "notes.txt").write_text("mine")
+    with pytest.raises(UserError, match="already holds something else"):
+        apprentice.train(recipe, out)
+    assert list(contents(out).values()) == [b"mine"]
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "run.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(UserError, match="Upgrade"):
+        Run.open(tmp_path)

@@ -1,0 +1,90 @@
+import json
+from collections import Counter
+from itertools import islice
+
+import pyarrow.parquet
+import pytest
+
+from apprentice import Recipe, UserError
+from apprentice.tasks import Task, read_records
+from apprentice.tasks.splits import endless
+
+ROWS = [{"q": "a, b", "answer": "007"}, {"q": "é", "answer": "NA"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.jsonl", "\n".join(map(json.dumps, ROWS))),
+        ("t.JSONL", "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS))),
+        ("t.json", "\ufeff" + json.dumps(ROWS)),
+        ("t.json", "\n".join(map(json.dumps, ROWS))),
+        ("t.csv", 'q,answer\n"a, b",007\né,NA\n'),
+        ("t.CSV", "\ufeff;;\r\nq;answer;\r\na, b;007;\r\n;;\r\né;NA;\r\n"),
+        ("t.tsv", "q\tanswer\na, b\t007\né\tNA"),
+    ],
+)
+def test_files_as_people_save_them_give_the_same_records(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert list(read_records(tmp_path / name)) == ROWS
+
+
+def test_parquet_loads(tmp_path):
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / "t.parquet")
+    assert list(read_records(tmp_path / "t.parquet")) == ROWS
+
+
+def test_a_hub_name_reaches_the_datasets_library(tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/test.jsonl").write_text("\n".join(map(json.dumps, ROWS)))
+    monkeypatch.chdir(tmp_path)
+    assert list(read_records("hf:set:default:test")) == ROWS
+    with pytest.raises(UserError, match="Unknown split"):
+        list(read_records("hf:set:train"))
+
+
+def test_records_of_different_shapes_come_back_unchanged(tmp_path):
+    rows = [{"a": 1}, {"b": "x"}, {"a": "1"}]
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert Task.read([str(tmp_path / "t.jsonl")]) == [Task(n, row) for n, row in enumerate(rows)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("t.jsonl", b'{"a": 1}\n{"a": ', "t.jsonl, line 2: not JSON"),
+        ("t.jsonl", b"[1]", "line 1: a record must be a JSON object"),
+        ("t.jsonl", b"\n", "holds no tasks"),
+        ("t.jsonl", b'{"id": 1}\n{"id": 1}', "Two tasks have the id 1"),
+        ("t.csv", b"My tasks\nq,answer\na,b", "no title above it"),
+        ("t.csv", b"My tasks,\nq,answer\na,b", "no title above it"),
+        ("t.csv", b"q\ncaf\xe9", "not UTF-8"),
+        ("t.parquet", b"junk", "Cannot read"),
+        ("t.xlsx", b"", "must end in"),
+    ],
+)
+def test_a_bad_file_names_the_cause(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=cause):
+        Task.read([str(tmp_path / name)])
+
+
+def test_splits_are_seeded_and_share_no_task():
+    def split(**settings):
+        tasks = [{"n": n} for n in range(100)]
+        return Recipe(model="m", env=print, tasks=tasks, eval_every=1, **settings).split_tasks()
+
+    splits = split(eval_limit=4)
+    assert [len(part) for part in vars(splits).values()] == [81, 9, 4, 6]
+    assert sorted(task.id for task in splits.everything()) == list(range(100))
+    assert splits == split(eval_limit=4) != split(eval_limit=4, seed=1)
+
+
+def test_every_epoch_has_each_task_once():
+    drawn = list(islice(endless(range(7), 0), 21))
+    assert all(Counter(drawn[n : n + 7]) == Counter(range(7)) for n in (0, 7, 14))
+    assert drawn[:7] != drawn[7:14]

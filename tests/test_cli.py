@@ -1,0 +1,113 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import apprentice
+from apprentice import Recipe, Run, cli
+from apprentice.report import plain
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["apprentice", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            cli.main()
+        return stopped.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+def test_help_does_not_load_torch():
+    code = "import sys, apprentice.cli; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_train_then_eval_then_export(command, recipe_file, out, tmp_path):
+    code, shown, progress = command("train", recipe_file, "--out", out, "--set", "updates=3")
+    assert code == 0
+    assert all(text in shown for text in ("Before RL: task", "95% interval", "learning_curve.png"))
+    assert "Training 3/3  reward" in progress
+    score, summary = json.loads(command("eval", out, "--json")[1]), Run.open(out).summary
+    assert (score["outcome"], score["gain"]) == (summary["after"]["outcome"], summary["gain"])
+    base = json.loads(command("eval", recipe_file, "--json")[1])
+    assert base["outcome"] == score["before"]["outcome"] == summary["before"]["outcome"]
+    assert json.loads(command("eval", out, "--json", "--set", "eval_limit=3")[1])["n"] == 3
+    assert command("export", out, "exported")[0] == 0
+    assert (tmp_path / "exported/model.safetensors").exists()
+
+
+def test_a_run_made_from_python_takes_its_recipe_as_an_option(command, recipe, recipe_file, out):
+    apprentice.train(Recipe(**dict(recipe)), out)
+    assert "--recipe FILE" in command("eval", out)[2]
+    assert command("eval", out, "--recipe", recipe_file)[0] == 0
+
+
+def test_eval_refuses_a_split_that_would_score_training_tasks(command, recipe, out):
+    apprentice.train(recipe.with_settings(eval_tasks=None), out)
+    assert "seed cannot change" in command("eval", out, "--set", "seed=1")[2]
+
+
+def test_paths_are_relative_to_the_recipe_or_for_set_to_the_working_folder(
+    command, recipe_file, tmp_path
+):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/r.py").write_text(
+        recipe_file.read_text() + 'recipe = recipe.with_settings(eval_tasks="t.jsonl")'
+    )
+    (tmp_path / "project/t.jsonl").write_text('{"question": "a"}\n')
+    (tmp_path / "t.jsonl").write_text('{"question": "a"}\n' * 2)
+    for options, count in (([], 1), (["--set", "eval_tasks=t.jsonl"], 2)):
+        assert json.loads(command("eval", "project/r.py", "--json", *options)[1])["n"] == count
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("learning_rat=1", "Did you mean learning_rate?"),
+        ("updates=many", "updates='many': Input should be a valid integer"),
+        ("temperature=nan", "temperature"),
+        ("algorithm=magic", "'grpo'"),
+        ("updates", "key=value"),
+        ("workers=2", "workers"),
+        ("model=./nowhere", "nowhere does not exist"),
+        ("model=.", "Cannot load the model"),
+        ("tasks=nothing.csv", "No file"),
+        ("device=cuda:63", "no such device"),
+        ("max_turn_tokens=5000", "leaves no room"),
+        ("cache_gb=0.00001", "set by cache_gb"),
+    ],
+)
+def test_a_mistake_gets_one_short_line_and_writes_nothing(command, recipe_file, out, setting, cause):
+    code, _, error = command("train", recipe_file, "--out", out, "--set", setting)
+    assert (code, error.count("\n"), out.exists()) == (1, 1, False)
+    assert cause in error
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("x = 1", "must define `recipe"),
+        ("\nimport nothing_here", "line 2: ModuleNotFoundError"),
+        ("from apprentice import *\nrecipe = Recipe(model='m', tasks=[])", "one of env and agent"),
+    ],
+)
+def test_a_broken_recipe_names_the_cause(command, tmp_path, source, cause):
+    (tmp_path / "r.py").write_text(source)
+    assert cause in command("train", "r.py", "--out", "run")[2]
+
+
+def test_new_copies_a_listed_recipe_and_overwrites_nothing(command, tmp_path):
+    for line in command("recipes")[1].splitlines():
+        name = line.split()[0]
+        assert command("new", name)[0] == 0
+        copy = apprentice.load_recipe(tmp_path / f"{name}.py")
+        assert copy.plain_settings() == apprentice.load_recipe(name).plain_settings()
+    assert "already exists" in command("new", "quickstart")[2]
+
+
+def test_model_text_cannot_command_the_terminal():
+    assert plain("[bold]\x1b[2J").plain == "[bold]\\x1b[2J"
