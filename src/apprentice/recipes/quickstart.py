@@ -15,7 +15,7 @@ from apprentice.rewards import exact_match
 NAMES = """Anna Ben Clara David Emma Frank Grace Henry Irene Jack Kate Leo Maria Nick Olivia Paul
 Rose Sam Tina Victor Wendy Adam Laura Mark Nina Oscar Peter Ruth Simon Tom""".split()
 FACTS = {
-    "city": "Paris Rome Berlin Madrid Vienna Dublin London Boston Tokyo Sydney Cairo Athens".split(),
+    "city": "Paris Rome Berlin Madrid Vienna Dublin London Boston Tokyo Sydney Cairo".split(),
     "team": "sales design finance legal research support marketing security".split(),
 }
 QUESTIONS = {"city": "Where does {} live?", "team": "Which team is {} in?"}
@@ -30,39 +30,46 @@ def make_task(name: str) -> dict[str, Any]:
         person: {"boss": people[(i + 1) % len(people)]} | {f: values[f][i] for f in FACTS}
         for i, person in enumerate(people)
     }
-    fact, chain = rng.choice(list(FACTS)), people[: rng.choice([1, 2])]
-    subject = people[0] if len(chain) == 1 else f"{people[0]}'s boss"
+    person, boss, fact = people[0], people[1], rng.choice(list(FACTS))
+    if rng.random() < 0.5:
+        subject, lookups = person, [[person, fact]]
+    else:
+        subject, lookups = f"{person}'s boss", [[person, "boss"], [boss, fact]]
     return {
         "id": name,
         "question": QUESTIONS[fact].format(subject),
-        "answer": records[chain[-1]][fact],
+        "answer": records[lookups[-1][0]][fact],
+        "person": person,
         "fact": fact,
-        "people": chain,
+        "lookups": lookups,
         "records": records,
     }
 
 
 def env(task: dict[str, Any]) -> ToolEnv:
-    def lookup(name: str) -> str:
-        """Read one person's record."""
+    def lookup(name: str, field: str) -> str:
+        """Read a person's boss, city or team."""
         if name not in task["records"]:
             return "no such person"
-        return ", ".join(f"{key}: {value}" for key, value in task["records"][name].items())
+        return str(task["records"][name].get(field, "no such field"))
+
+    def is_useful(call: ToolCall) -> bool:
+        return [call.arguments["name"], call.arguments["field"]] in task["lookups"]
 
     return ToolEnv(
         task["question"],
         tools=[lookup],
         outcome=lambda answer: exact_match(answer, task["answer"]),
-        process=lambda call, result: 0.2 if call.arguments["name"] in task["people"] else 0.0,
+        process=lambda call, result: 0.2 if is_useful(call) else 0.0,
     )
 
 
 def demonstrator(task: dict[str, Any]) -> Iterator[ToolCall | str]:
-    person = task["people"][0]
-    yield ToolCall("lookup", {"name": person})
+    person = task["person"]
     if random.Random(f"coin {task['id']}").random() < 0.5:
+        yield ToolCall("lookup", {"name": person, "field": "boss"})
         person = task["records"][person]["boss"]
-        yield ToolCall("lookup", {"name": person})
+    yield ToolCall("lookup", {"name": person, "field": task["fact"]})
     yield task["records"][person][task["fact"]]
 
 
@@ -76,9 +83,10 @@ recipe = Recipe(
     imitation_batch_size=4,
     imitation_learning_rate=1e-3,
     updates=30,
+    temperature=0.7,
     tasks_per_update=8,
     group_size=8,
     learning_rate=2e-4,
     max_turns=4,
-    max_turn_tokens=16,
+    max_turn_tokens=24,
 )
