@@ -69,5 +69,10 @@ def out(tmp_path):
 
 
 @pytest.fixture(autouse=True)
+def private_index_cache(monkeypatch, tmp_path):
+    monkeypatch.setattr("apprentice.tools.indexes.user_cache_path", lambda _: tmp_path / "indexes")
+
+
+@pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr("apprentice.agents.calling.RETRY_DELAYS", (0, 0))

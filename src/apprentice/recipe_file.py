@@ -18,7 +18,7 @@ from apprentice.tasks.sources import HUB_PREFIX
 
 def built_in() -> dict[str, Path]:
     folder = Path(__file__).resolve().parent / "recipes"
-    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+    return {path.stem.replace("_", "-"): path for path in sorted(folder.glob("[!_]*.py"))}
 
 
 def load_recipe(name_or_file: str | Path) -> Recipe:
@@ -73,9 +73,8 @@ def _anchor(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
     result = dict(settings)
     model = result.get("model")
-    if isinstance(model, str) and model:
-        if model.startswith((".", "~")) or Path(absolute(model)).is_dir():
-            result["model"] = absolute(model)
+    if isinstance(model, str) and model and (model[0] in ".~" or Path(absolute(model)).is_dir()):
+        result["model"] = absolute(model)
     if result.get("start_from"):
         result["start_from"] = absolute(result["start_from"])
     for name in SOURCE_SETTINGS:

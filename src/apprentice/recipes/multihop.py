@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from apprentice import Ending, Recipe, Reply, Score, ToolCall, ToolEnv, Transition, UserError
-from apprentice.rewards import exact_match, f1
+from apprentice.rewards import exact_match, f1, normalize
 from apprentice.tasks import Splits, read_records
-from apprentice.tools import BM25Index, Passage, Searcher
+from apprentice.tools import BM25Index, DenseIndex, Index, Passage, Searcher
 
 Task = dict[str, Any]
 
@@ -68,6 +68,7 @@ def evidence_of(task: Task) -> set[tuple[str, str]]:
 
 
 class Multihop(Recipe):
+    retriever: Literal["bm25", "dense"] = "bm25"
     passages: Annotated[int, Field(ge=1)] = 1
     """How many paragraphs a search shows."""
     passage_words: Annotated[int, Field(ge=1)] = 60
@@ -80,7 +81,8 @@ class Multihop(Recipe):
 
     def prepare(self, splits: Splits) -> Self:
         pool = {identity(p): Passage(*p) for t in splits.everything() for p in t.data["paragraphs"]}
-        index = BM25Index(pool.values())
+        # Sorted, so that the same files give the same index under any split.
+        index = (BM25Index if self.retriever == "bm25" else DenseIndex)(sorted(pool.values()))
         return self.with_settings(
             env=partial(QuestionEnv, self, index), demonstrator=partial(demonstrate, self, index)
         )
@@ -91,7 +93,7 @@ class Multihop(Recipe):
 
 
 class QuestionEnv(ToolEnv):
-    def __init__(self, recipe: Multihop, index: BM25Index, task: Task):
+    def __init__(self, recipe: Multihop, index: Index, task: Task):
         self.recipe, self.task = recipe, task
         self.answers = [task["answer"], *task["aliases"]]
         self.evidence = evidence_of(task)
@@ -144,14 +146,19 @@ class QuestionEnv(ToolEnv):
         return {} if form == 1 else {"format": form - 1 - exact_match(graded, self.answers)}
 
 
-def demonstrate(recipe: Multihop, index: BM25Index, task: Task) -> Iterator[ToolCall | str]:
+def demonstrate(recipe: Multihop, index: Index, task: Task) -> Iterator[ToolCall | str]:
     """Search for each supporting paragraph, with a query that the agent could have thought of."""
     searcher = Searcher(index, recipe.passages, recipe.passage_words)
     missing = [Passage(*task["paragraphs"][number]) for number in task["evidence"]]
-    missing.sort(
-        key=lambda passage: (task["answer"] in passage.text, task["question"].find(passage.name))
-    )
     known = task["question"]
+
+    def order(passage: Passage) -> tuple[int, int]:
+        # As the question names them. Ending on the answer's page would give a comparison away.
+        if passage.is_named_in(known):
+            return 0, normalize(known).find(normalize(passage.name))
+        return 1, task["answer"] in passage.text
+
+    missing.sort(key=order)
     for _ in range(0 if recipe.naive_rag else recipe.searches):
         if not missing:
             break
@@ -178,8 +185,9 @@ recipe = Multihop(
     eval_limit=500,
     imitation_examples=900,
     imitation_batch_size=4,
-    imitation_learning_rate=7e-4,
-    updates=40,
+    imitation_learning_rate=5e-4,
+    updates=30,
+    temperature=0.8,
     tasks_per_update=6,
     group_size=6,
     learning_rate=1e-4,

@@ -11,7 +11,7 @@ from apprentice.runs.files import atomically
 
 
 def write_episodes(path: Path, episodes: Iterable[Episode]) -> None:
-    """A prompt is stored as what it adds to the step before, or a file would grow as steps squared."""
+    """A prompt is stored as what it adds to the step before, which keeps long episodes linear."""
     with atomically(path) as partial, partial.open("w", encoding="utf-8") as file:
         for episode in episodes:
             steps = []

@@ -37,7 +37,7 @@ def describe(recipe: Recipe, splits: Splits) -> dict[str, Any]:
         "format": FORMAT,
         "apprentice": version("apprentice-rl"),
         # A built-in recipe goes by its name, which outlives the installation.
-        "recipe": file and (file.stem if file in built_in().values() else str(file)),
+        "recipe": file and {path: name for name, path in built_in().items()}.get(file, str(file)),
         "recipe_sha256": file and hashlib.sha256(file.read_bytes()).hexdigest(),
         "settings": recipe.plain_settings(),
         "sources": {

@@ -79,7 +79,7 @@ def _table(path: Path) -> Records:
         for row in rows:
             # Spreadsheets pad rows with empty cells, and pandas leaves its index unnamed.
             unnamed = [c for i, c in enumerate(row) if i and not "".join(names[i : i + 1])]
-            if len(row) < len(names) and any(names[len(row) :]) or any(unnamed):
+            if (len(row) < len(names) and any(names[len(row) :])) or any(unnamed):
                 raise UserError(
                     f"{path}, line {reader.line_num}: its {len(row)} cells do not fit the header "
                     f"{names}. The first row must name every column, with no title above it."
@@ -115,3 +115,4 @@ _READERS: dict[str, Callable[[Path], Records]] = {
     ".tsv": _table,
     ".parquet": _parquet,
 }
+RECORD_SUFFIXES = tuple(_READERS)

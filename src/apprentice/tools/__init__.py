@@ -1,6 +1,7 @@
 """Ready tools."""
 
-from apprentice.tools.indexes import BM25Index, Passage
+from apprentice.tools.documents import Passage, read_passages
+from apprentice.tools.indexes import BM25Index, DenseIndex, Index
 from apprentice.tools.search import Searcher
 
-__all__ = ["BM25Index", "Passage", "Searcher"]
+__all__ = ["BM25Index", "DenseIndex", "Index", "Passage", "Searcher", "read_passages"]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from apprentice.tools.indexes import BM25Index, Passage
+from apprentice.tools.documents import Passage
+from apprentice.tools.indexes import Index
 
 
 class Searcher:
@@ -11,7 +12,7 @@ class Searcher:
     A passage is shown only once, so searching again always brings something new.
     """
 
-    def __init__(self, index: BM25Index, passages: int = 3, words: int = 200):
+    def __init__(self, index: Index, passages: int = 3, words: int = 200):
         self.index = index
         self.passages = passages
         self.words = words
