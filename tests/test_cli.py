@@ -70,7 +70,7 @@ def test_paths_are_relative_to_the_recipe_or_for_set_to_the_working_folder(
         ("learning_rat=1", "Did you mean learning_rate?"),
         ("updates=many", "updates='many': Input should be a valid integer"),
         ("temperature=nan", "temperature"),
-        ("algorithm=magic", "'grpo'"),
+        ("algorithm=magic", "Choose from gigpo, grpo"),
         ("updates", "key=value"),
         ("workers=2", "workers"),
         ("model=./nowhere", "nowhere does not exist"),
@@ -81,7 +81,9 @@ def test_paths_are_relative_to_the_recipe_or_for_set_to_the_working_folder(
         ("cache_gb=0.00001", "set by cache_gb"),
     ],
 )
-def test_a_mistake_gets_one_short_line_and_writes_nothing(command, recipe_file, out, setting, cause):
+def test_a_mistake_gets_one_short_line_and_writes_nothing(
+    command, recipe_file, out, setting, cause
+):
     code, _, error = command("train", recipe_file, "--out", out, "--set", setting)
     assert (code, error.count("\n"), out.exists()) == (1, 1, False)
     assert cause in error

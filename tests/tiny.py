@@ -49,7 +49,10 @@ ROW_FAMILIES = {
             "linear_num_value_heads": 2,
         },
     ),
-    "softcapped": ("gemma2", MIXED | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
+    "softcapped": (
+        "gemma2",
+        MIXED | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    ),
 }
 FAMILIES = TREE_FAMILIES | ROW_FAMILIES
 

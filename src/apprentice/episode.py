@@ -60,6 +60,10 @@ class Step:
     """Steps of one group with equal states faced the same situation."""
     cut_off: bool = False
     text: str = ""
+    values: list[float] = field(default_factory=list)
+    """The critic's, for the context just before each action token."""
+    token_rewards: list[float] = field(default_factory=list)
+    """The part of `rewards` that belongs to single action tokens, such as a KL penalty."""
 
     @property
     def reward(self) -> float:
@@ -80,6 +84,10 @@ class Episode:
     metrics: dict[str, float] = field(default_factory=dict)
     role_outcomes: dict[str, float] = field(default_factory=dict)
     error: str | None = None
+    next_prompt_ids: list[int] = field(default_factory=list)
+    """Where the episode would have gone on, if a limit that is no part of the task stopped it."""
+    next_value: float = 0.0
+    """The critic's value of that prompt."""
 
     @property
     def reward(self) -> float | None:

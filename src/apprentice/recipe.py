@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -11,6 +12,12 @@ from pydantic import BeforeValidator, PrivateAttr, SkipValidation, model_validat
 
 from apprentice.agents.env import EnvFactory
 from apprentice.agents.policy import Policy
+from apprentice.algorithms.catalogue import (
+    ADVANTAGE_SETTINGS,
+    ALGORITHMS,
+    Algorithm,
+    unused_settings,
+)
 from apprentice.chat.messages import ToolCall
 from apprentice.episode import Episode, Outcome
 from apprentice.settings import Settings
@@ -31,7 +38,7 @@ Sources = Annotated[SkipValidation[Any], BeforeValidator(_as_list)]
 """Records, files and `hf:` data sets. One of them is kept as a list of one."""
 
 SOURCE_SETTINGS = ("tasks", "eval_tasks", "demonstrations")
-_CODE_SETTINGS = ("env", "agent", "score_group", "reader", "demonstrator")
+_CODE_SETTINGS = ("env", "agent", "score_group", "reader", "demonstrator", "advantage", "loss")
 
 
 class Recipe(Settings):
@@ -48,6 +55,8 @@ class Recipe(Settings):
     score_group: Callable[[Record, list[Episode]], Any] | None = None
     demonstrator: Callable[[Record], Iterable[DemonstratedReply]] | None = None
     demonstrations: Sources | None = None
+    advantage: Callable[..., Any] | None = None
+    loss: Callable[..., Any] | None = None
 
     _file: Path | None = PrivateAttr(None)
 
@@ -90,6 +99,21 @@ class Recipe(Settings):
         return self.learning_rate or (1e-4 if self.lora_rank else 1e-6)
 
     @property
+    def critic_rate(self) -> float:
+        return self.critic_learning_rate or (2e-4 if self.lora_rank else 1e-5)
+
+    @property
+    def chosen_algorithm(self) -> Algorithm:
+        named = ALGORITHMS[self.algorithm]
+        return replace(
+            named, advantage=self.advantage or named.advantage, loss=self.loss or named.loss
+        )
+
+    @property
+    def chosen_kl_estimator(self) -> str:
+        return self.kl_estimator or ("k3" if self.kl_in == "loss" else "k1")
+
+    @property
     def imitation_rate(self) -> float:
         return self.imitation_learning_rate or (5e-4 if self.lora_rank else 2e-5)
 
@@ -102,4 +126,22 @@ class Recipe(Settings):
             raise ValueError("imitation_examples needs a demonstrator or demonstrations.")
         if self.max_context_tokens and self.max_context_tokens <= self.max_turn_tokens:
             raise ValueError("max_context_tokens must be larger than max_turn_tokens.")
+        if self.agent and self.context != "append":
+            raise ValueError("context is for an env. An agent chooses its own messages.")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_algorithm(self) -> Self:
+        if self.algorithm not in ALGORITHMS:
+            raise ValueError(
+                f"No algorithm {self.algorithm!r}. Choose from {', '.join(ALGORITHMS)}."
+            )
+        for name, reason in unused_settings(self, self.chosen_algorithm).items():
+            read_by_own_code = self.advantage and name in ADVANTAGE_SETTINGS
+            if getattr(self, name) != Settings.model_fields[name].default and not read_by_own_code:
+                raise ValueError(f"{name} has no effect {reason}.")
+        if self.kl_in == "loss" and self.kl_estimator == "k1":
+            raise ValueError("k1 has no gradient on average. Use it with kl_in=reward.")
+        if self.minibatches > self.tasks_per_update:
+            raise ValueError("minibatches cannot exceed tasks_per_update: a group stays whole.")
         return self

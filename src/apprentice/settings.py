@@ -47,15 +47,34 @@ class Settings(BaseModel):
     lora_rank: Whole = 16
     seed: Whole = 0
 
-    algorithm: Literal["gigpo", "grpo"] = "gigpo"
+    algorithm: str = "gigpo"
     updates: Whole = 100
     tasks_per_update: Count = 8
     group_size: Count = 8
     learning_rate: Positive | None = None
+    lr_schedule: Literal["constant", "linear", "cosine"] = "constant"
+    warmup_updates: Whole = 0
     max_grad_norm: Positive = 1.0
-    gamma: Share = 1.0
     temperature: Positive = 1.0
+    passes: Count = 1
+    minibatches: Count = 1
 
+    gamma: Share = 1.0
+    gae_lambda: Share = 1.0
+    scale_advantages: bool = True
+    clip_low: Annotated[float, Field(gt=0, le=1)] | None = None
+    clip_high: Positive | None = None
+    kl_weight: NonNegative = 0.0
+    kl_in: Literal["loss", "reward"] = "loss"
+    kl_estimator: Literal["k1", "k2", "k3"] | None = None
+    entropy_weight: NonNegative = 0.0
+    critic_learning_rate: Positive | None = None
+    critic_warmup: Whole = 0
+    max_refills: Whole = 3
+    length_buffer: Share = 0.2
+
+    context: Literal["append", "window", "summarize"] = "append"
+    context_turns: Count = 4
     max_turns: Count | None = None
     max_turn_tokens: Count = 256
     max_context_tokens: Count | None = None

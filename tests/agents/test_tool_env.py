@@ -40,8 +40,10 @@ def test_a_repeated_call_earns_once_and_pays_every_time():
 def test_malformed_calls_get_one_error_each_in_order_and_run_no_tool():
     ran = []
     calls = ['lookup {"name": "An', 'lookup ["Anna"]', "lookup", "other {}", 'lookup {"name": 1}']
+
     def tool(name: str):
         ran.append(name)
+
     played = play(["\n".join(f"<call>{call}" for call in calls), "Paris"], tool)
     causes = ["not valid JSON", "JSON object", "JSON object", "no tool 'other'", "valid string"]
     for cause, result in zip(causes, results(played), strict=True):

@@ -37,7 +37,8 @@ FAMILIES = {
     "mistral_nemo": (
         MISTRAL,
         (),
-        '[TOOL_CALLS][{"name": "find", "arguments": {"name": "007", "limit": 2}, "id": "a1b2c3d4e"}]',
+        '[TOOL_CALLS][{"name": "find", "arguments": {"name": "007", "limit": 2}, '
+        '"id": "a1b2c3d4e"}]',
     ),
     "mistral_medium_3_5": (MISTRAL, (), '[TOOL_CALLS]find[ARGS]{"name": "007", "limit": 2}'),
     "smollm2": (IM, (), COMPACT),
@@ -153,7 +154,9 @@ def test_other_formats_are_read_by_the_tokenizers_response_template():
     chat = ChatFormat.of(tokenizer, tokenizer.convert_tokens_to_ids(special[:2]))
     call = ' to=functions.find<|channel|>commentary json<|message|>{"name": "Q"}'
     answer = scripted.CutOff("<|channel|>final<|message|>Bond<|return|>")
-    episode = play(chat, "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant" + call, answer)
+    episode = play(
+        chat, "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant" + call, answer
+    )
     assert chat.syntax is None
     assert (scripted.results(episode), episode.outcome) == (["record of 'Q' within 1"], 1)
 

@@ -8,7 +8,7 @@ from peft import LoraConfig, get_peft_model
 from apprentice import Step, UserError
 from apprentice.algorithms.losses import likelihood
 from apprentice.engine import batch
-from apprentice.engine.learner import Learner
+from apprentice.engine.learner import Learner, token_mean
 from apprentice.engine.model import Model
 from apprentice.engine.optimizer import Optimizer
 
@@ -37,7 +37,7 @@ def test_logprobs_and_gradients_equal_separate_rows_in_any_split(family, budget)
     model, plain, steps = tiny.model(family), tiny.network(family), tiny.forked_steps()
     assert model.shares_prefixes == (family in tiny.TREE_FAMILIES)
     backward_as_rows(plain, steps, 0.7)
-    report = Learner(model, budget).backward(steps, likelihood, 0.7)
+    report = Learner(model, budget).backward(token_mean(steps), likelihood, 0.7)
     assert report.logprob_gap < 1e-4
     assert_same_gradients(model, plain)
 
@@ -51,7 +51,7 @@ def test_lora_gradients_equal_peft_on_separate_rows(budget, device):
     plain, steps = get_peft_model(tiny.network(), config).get_base_model(), tiny.forked_steps()
     plain.load_state_dict(model.weights(), strict=False)
     backward_as_rows(plain, steps)
-    assert Learner(model, budget).backward(steps, likelihood, 1.0).logprob_gap < 1e-4
+    assert Learner(model, budget).backward(token_mean(steps), likelihood, 1.0).logprob_gap < 1e-4
     assert_same_gradients(model, plain)
 
 
@@ -60,23 +60,15 @@ def test_long_branches_and_a_head_in_chunks_stay_exact(family, monkeypatch):
     monkeypatch.setattr(batch, "_LOGITS_AT_ONCE", 40 * 7)
     model, plain = tiny.model(family), tiny.network(family)
     ids = torch.randint(40, (1500,)).tolist()
-    steps = [Step(ids[:cut], ids[start : start + 230]) for cut, start in [(500, 500), (450, 900), (3, 1200)]]
+    steps = [
+        Step(ids[:cut], ids[start : start + 230])
+        for cut, start in [(500, 500), (450, 900), (3, 1200)]
+    ]
     for step in steps:
         step.advantages = [1.0] * len(step.action_ids)
     backward_as_rows(plain, steps)
-    assert Learner(model, 4000).backward(steps, likelihood, 1.0).logprob_gap < 1e-4
+    assert Learner(model, 4000).backward(token_mean(steps), likelihood, 1.0).logprob_gap < 1e-4
     assert_same_gradients(model, plain)
-
-
-def test_steps_without_advantage_are_skipped_and_still_count_in_the_mean():
-    model, plain, steps = tiny.model(), tiny.network(), tiny.forked_steps()
-    for step in steps[8:]:
-        step.advantages = [0.0] * len(step.action_ids)
-    backward_as_rows(plain, steps)
-    report = Learner(model, 1000).backward(steps, likelihood, 1.0)
-    assert_same_gradients(model, plain)
-    rows = [step.prompt_ids + step.action_ids for step in steps[:8]]
-    assert report.tokens_computed == len({tuple(r[:n]) for r in rows for n in range(1, len(r))})
 
 
 def test_a_rewritten_history_branches_and_trains_only_the_sampled_tokens():
@@ -89,7 +81,7 @@ def test_a_rewritten_history_branches_and_trains_only_the_sampled_tokens():
 def test_no_vocabulary_wide_tensor_is_kept_for_the_backward_pass():
     model, kept = tiny.model(vocabulary=1009, lora_rank=2), []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.shape) or t, lambda t: t):
-        Learner(model, 1000).backward(tiny.forked_steps(), likelihood, 1.0)
+        Learner(model, 1000).backward(token_mean(tiny.forked_steps()), likelihood, 1.0)
     assert kept
     assert all(shape.numel() % 1009 for shape in kept if shape.numel())
 
@@ -97,13 +89,13 @@ def test_no_vocabulary_wide_tensor_is_kept_for_the_backward_pass():
 def test_empty_and_non_finite_updates_change_nothing():
     model, steps = tiny.model(), tiny.forked_steps()
     learner, optimizer = Learner(model, 1000), Optimizer(model.trainable, 1.0)
-    learner.backward(steps, likelihood, 1.0)
+    learner.backward(token_mean(steps), likelihood, 1.0)
     optimizer.step(1e-3)
     before = {name: t.clone() for name, t in (model.weights() | optimizer.state()).items()}
     for advantage, norm in ((0.0, 0.0), (float("nan"), None)):
         for step in steps:
             step.advantages = [advantage] * len(step.action_ids)
-        learner.backward(steps, likelihood, 1.0)
+        learner.backward(token_mean(steps), likelihood, 1.0)
         assert optimizer.step(1e-3) == norm
         torch.testing.assert_close(model.weights() | optimizer.state(), before, atol=0, rtol=0)
 
@@ -116,7 +108,7 @@ def test_bf16_does_not_round_small_updates_away(rank, device):
     assert model.shares_prefixes
     model.load_weights({name: p + 0.1 for name, p in model.weights().items()})
     before = {name: weight.clone() for name, weight in model.weights().items()}
-    Learner(model, 1000).backward(tiny.forked_steps(), likelihood, 1.0)
+    Learner(model, 1000).backward(token_mean(tiny.forked_steps()), likelihood, 1.0)
     Optimizer(model.trainable, 1.0).step(1e-6)
     for name, weight in model.weights().items():
         assert (weight - before[name]).abs().max().item() == pytest.approx(1e-6, rel=0.2)

@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 
 from apprentice import Step
 from apprentice.algorithms.losses import likelihood
-from apprentice.engine.learner import Learner
+from apprentice.engine.learner import Learner, token_mean
 from apprentice.engine.model import Model
 from apprentice.engine.optimizer import Optimizer
 from apprentice.engine.request import Request, draw
@@ -54,7 +54,9 @@ def test_logprobs_equal_plain_transformers_also_in_a_small_cache(family, capacit
     steps = sample(Sampler(tiny.model(family), {1, 2, 3}, capacity, 20), PROMPTS, temperature=0.8)
     assert len({len(step.action_ids) for step in steps}) > 1
     for step in steps:
-        assert step.logprobs == pytest.approx(tiny.row_logprobs(plain, step, 0.8).tolist(), abs=1e-4)
+        assert step.logprobs == pytest.approx(
+            tiny.row_logprobs(plain, step, 0.8).tolist(), abs=1e-4
+        )
 
 
 def test_greedy_sampling_equals_generate():
@@ -97,7 +99,7 @@ def test_sampler_and_learner_apply_temperature_alike():
     step = next(step for step in steps if step.action_ids == [0])
     step.advantages = [1.0]
     assert step.logprobs == pytest.approx([-0.1429], abs=1e-4)
-    assert Learner(model, 100).backward([step], likelihood, 0.5).logprob_gap < 1e-6
+    assert Learner(model, 100).backward(token_mean([step]), likelihood, 0.5).logprob_gap < 1e-6
 
 
 @pytest.mark.parametrize("outsider", [4, 12])
@@ -108,7 +110,7 @@ def test_ids_outside_the_tokenizer_are_never_sampled(outsider):
         assert outsider not in step.action_ids
         assert step.logprobs == pytest.approx([-2.1972] * 8, abs=1e-4)
         step.advantages = [1.0] * 8
-    assert Learner(model, 100).backward(steps, likelihood, 1.0).logprob_gap < 1e-6
+    assert Learner(model, 100).backward(token_mean(steps), likelihood, 1.0).logprob_gap < 1e-6
 
 
 def test_a_stop_token_at_the_cap_is_finished_and_not_cut_off():
@@ -122,13 +124,15 @@ def test_after_an_update_the_sampler_has_the_new_weights_and_no_old_cache():
     model = tiny.model(lora_rank=4)
     sampler = Sampler(model, {1}, 10_000, 1000)
     old = sample(sampler, PROMPTS)
-    Learner(model, 1000).backward(tiny.forked_steps(), likelihood, 1.0)
+    Learner(model, 1000).backward(token_mean(tiny.forked_steps()), likelihood, 1.0)
     Optimizer(model.trainable, 1.0).step(0.05)
     new = sample(sampler, PROMPTS)
     model.network.set_attn_implementation("eager")
     assert [step.logprobs for step in old] != [step.logprobs for step in new]
     for step in new:
-        assert step.logprobs == pytest.approx(tiny.row_logprobs(model.network, step).tolist(), abs=1e-4)
+        assert step.logprobs == pytest.approx(
+            tiny.row_logprobs(model.network, step).tolist(), abs=1e-4
+        )
 
 
 def test_a_cancelled_request_gives_up_its_place():

@@ -39,7 +39,9 @@ def test_a_full_cache_never_gives_a_slot_with_another_prefix(rows):
             contents[path[depth]] = row[: depth + 1]
         held.append((row, path))
         for tokens, slots in held:
-            assert [contents[slot] for slot in slots] == [tokens[: n + 1] for n in range(len(tokens))]
+            assert [contents[slot] for slot in slots] == [
+                tokens[: n + 1] for n in range(len(tokens))
+            ]
         if len(held) == 2:
             cache.release(held.pop(0)[1])
         assert cache.held == len(held[0][0])

@@ -9,13 +9,20 @@ from apprentice import UserError
 
 @pytest.mark.parametrize(
     ("family", "rank", "adapter"),
-    [("llama", 4, False), ("llama", 4, True), ("llama", 0, False), ("convolution-hybrid", 4, False)],
+    [
+        ("llama", 4, False),
+        ("llama", 4, True),
+        ("llama", 0, False),
+        ("convolution-hybrid", 4, False),
+    ],
 )
 def test_an_export_reloads_with_the_trained_logits(recipe, out, tmp_path, family, rank, adapter):
     recipe = recipe.with_settings(model=tiny.save_model(tmp_path / "base", family), lora_rank=rank)
     run = apprentice.train(recipe, out)
     folder = run.export(tmp_path / "export", adapter=adapter)
-    exported = (AutoPeftModelForCausalLM if adapter else AutoModelForCausalLM).from_pretrained(folder)
+    exported = (AutoPeftModelForCausalLM if adapter else AutoModelForCausalLM).from_pretrained(
+        folder
+    )
     base = AutoModelForCausalLM.from_pretrained(recipe.model)
     for episode in run.evaluation("after"):
         step = episode.steps[0]

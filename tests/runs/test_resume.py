@@ -55,8 +55,27 @@ def test_a_run_killed_again_and_again_ends_as_the_unbroken_one(recipe, recipe_fi
     assert_same_run(apprentice.train(recipe, out), apprentice.train(recipe, tmp_path / "unbroken"))
 
 
-@pytest.mark.parametrize(("first", "settings"), [(2, {}), (3, {"lora_rank": 0})])
-def test_more_updates_continue_mid_epoch_and_at_its_boundary(recipe, out, tmp_path, first, settings):
+@pytest.mark.parametrize(
+    ("first", "settings"),
+    [
+        (2, {}),
+        (3, {"lora_rank": 0}),
+        (2, {"algorithm": "dapo"}),
+        (
+            2,
+            {
+                "algorithm": "ppo",
+                "kl_weight": 0.1,
+                "kl_in": "reward",
+                "passes": 2,
+                "minibatches": 2,
+            },
+        ),
+    ],
+)
+def test_more_updates_continue_mid_epoch_and_at_its_boundary(
+    recipe, out, tmp_path, first, settings
+):
     apprentice.train(recipe.with_settings(updates=first, **settings), out)
     recipe = recipe.with_settings(updates=5, **settings)
     assert_same_run(apprentice.train(recipe, out), apprentice.train(recipe, tmp_path / "unbroken"))

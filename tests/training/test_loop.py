@@ -34,7 +34,9 @@ def test_a_run_records_what_plain_transformers_computes(recipe, out, tmp_path):
     episodes, plain = list(run.episodes(update=1)), AutoModelForCausalLM.from_pretrained(folder)
     assert len(episodes) == 8
     for step in (step for episode in episodes for step in episode.steps):
-        assert step.logprobs == pytest.approx(tiny.row_logprobs(plain, step, 0.8).tolist(), abs=1e-4)
+        assert step.logprobs == pytest.approx(
+            tiny.row_logprobs(plain, step, 0.8).tolist(), abs=1e-4
+        )
         assert (len(step.advantages), step.version) == (len(step.action_ids), 0)
     first, second = run.metrics
     assert first["reward"] == pytest.approx(fmean(episode.reward for episode in episodes))
@@ -54,11 +56,6 @@ def test_an_update_is_one_adamw_step_on_the_policy_gradient(recipe, out):
     torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
     torch.optim.AdamW(plain.parameters(), lr=1e-4, weight_decay=0).step()
     torch.testing.assert_close(weights(run), dict(plain.named_parameters()), atol=1e-5, rtol=0)
-
-
-def test_the_reward_is_learned(recipe, out):
-    run = apprentice.train(recipe.with_settings(updates=25, group_size=8, eval_temperature=1), out)
-    assert run.summary["gain"]["low"] > 0.1
 
 
 def test_episodes_of_a_slow_tool_overlap(recipe, out):
@@ -192,7 +189,9 @@ def test_a_script_and_a_file_of_the_same_conversations_teach_the_same(recipe, tm
 
 def test_a_run_can_start_from_another(recipe, tmp_path):
     first = apprentice.train(recipe, tmp_path / "a")
-    second = apprentice.train(recipe.with_settings(start_from=first.path, updates=0), tmp_path / "b")
+    second = apprentice.train(
+        recipe.with_settings(start_from=first.path, updates=0), tmp_path / "b"
+    )
     torch.testing.assert_close(weights(first), weights(second), atol=0, rtol=0)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from apprentice.agents.calling import call, call_with_deadline
+from apprentice.agents.context import Append
 from apprentice.agents.policy import LimitReached, Policy, Reply
 from apprentice.agents.tool import ToolLike
 from apprentice.chat.messages import ToolSchema
@@ -35,6 +36,8 @@ class Env(ABC):
     """A world for one episode. Every method may be sync or async."""
 
     tools: Sequence[ToolLike | ToolSchema] = ()
+    limits_are_part_of_task = False
+    """If not, a critic estimates what an episode that ran out of turns would still have earned."""
 
     @abstractmethod
     def reset(self) -> list[Message] | Awaitable[list[Message]]:
@@ -48,7 +51,7 @@ class Env(ABC):
         """Rewards for the last step, when the episode runs out of turns or of context."""
         return {}
 
-    def close(self) -> None | Awaitable[None]:
+    def close(self) -> Awaitable[None] | None:
         """Runs once, whether the episode ends, fails or is cancelled."""
         return None
 
@@ -67,23 +70,37 @@ async def opened(make_env: EnvFactory, task: dict[str, Any]) -> AsyncIterator[En
         await call_with_deadline(env.close)
 
 
-async def play(make_env: EnvFactory, policy: Policy, task: dict[str, Any]) -> Outcome:
+async def play(
+    make_env: EnvFactory, context: Append, policy: Policy, task: dict[str, Any]
+) -> Outcome:
     """An environment as an agent: one more caller of `Policy.act`."""
+
+    async def ask(messages: list[Message]) -> str:
+        state = None if now.state is None else ("aside", now.state)
+        aside = await policy.act(messages, tools=env.tools, state=state, uses_turn=False)
+        return aside.text.strip()
+
     async with opened(make_env, task) as env:
         now = Transition(await call(env.reset))
+        opening, episode = len(now.messages), policy.episode
         while not (now.terminated or now.truncated):
             try:
-                reply = await policy.act(now.messages, tools=env.tools, state=now.state)
+                shown = await context.view(opening, now.messages, ask)
+                reply = await policy.act(shown, tools=env.tools, state=now.state)
             except LimitReached as limit:
                 _give(reply, await call(env.limit_rewards, limit.ending))
-                policy.episode.ending = limit.ending
-                return now.outcome
+                episode.ending = limit.ending
+                break
             now = await call(env.step, reply)
             if not isinstance(now, Transition):
                 raise UserError(f"Env.step must return a Transition, not {type(now).__name__}.")
             _give(reply, now.rewards)
-        if not now.terminated:
-            policy.episode.ending = Ending.TRUNCATED
+        if now.truncated and not now.terminated:
+            episode.ending = Ending.TRUNCATED
+        is_artificial = now.truncated or not env.limits_are_part_of_task
+        if is_artificial and not now.terminated and now.messages:
+            shown = await context.view(opening, now.messages, None)
+            episode.next_prompt_ids = policy.prompt_ids(shown, env.tools)
         return now.outcome
 
 

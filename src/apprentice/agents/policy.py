@@ -68,7 +68,7 @@ class Policy:
         max_prompt_tokens: int,
     ):
         self.episode = episode
-        self.max_turns = max_turns
+        self.turns_left = max_turns
         self.max_prompt_tokens = max_prompt_tokens
         self._conversation = Conversation(chat)
         self._speaker = speaker
@@ -82,12 +82,14 @@ class Policy:
         tools: Sequence[ToolLike | ToolSchema] = (),
         role: str = "agent",
         state: Hashable | None = None,
+        uses_turn: bool = True,
     ) -> Reply:
         """Get one reply, and record it as a step.
 
         Steps of a group with equal `state`, by default equal prompts, are compared with each other.
+        Without `uses_turn` the step, such as a summary, does not count towards `max_turns`.
         """
-        if self._turns >= self.max_turns:
+        if self.turns_left <= 0:
             raise LimitReached(Ending.OUT_OF_TURNS)
         offered = schemas(tools)
         shown, prompt_ids = self._conversation.fit(messages, offered, self.max_prompt_tokens)
@@ -97,6 +99,7 @@ class Policy:
             raise LimitReached(Ending.OUT_OF_CONTEXT)
         turn = Turn(self._turns, prompt_ids, deepcopy(shown), offered)
         self._turns += 1
+        self.turns_left -= uses_turn
         step = await self._speaker(turn)
         parsed = self._conversation.read(prompt_ids, step.action_ids, offered)
         step.role, step.text = role, parsed.text
@@ -107,6 +110,13 @@ class Policy:
         if step is self.episode.steps[-1]:
             self.episode.messages = [*turn.messages, deepcopy(parsed.message)]
         return Reply(parsed.text, parsed.calls, parsed.message, step)
+
+    def prompt_ids(
+        self, messages: Sequence[Message], tools: Sequence[ToolLike | ToolSchema] = ()
+    ) -> list[int]:
+        """The prompt that `act` would build, or nothing if it would not fit."""
+        ids = self._conversation.fit(messages, schemas(tools), self.max_prompt_tokens)[1]
+        return ids if len(ids) <= self.max_prompt_tokens else []
 
 
 def too_long(tokens: int, limit: int) -> str:

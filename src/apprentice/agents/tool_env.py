@@ -34,6 +34,8 @@ class ToolEnv(Env):
         max_result_chars: A longer result is shortened, and says so.
     """
 
+    limits_are_part_of_task = True
+
     def __init__(
         self,
         prompt: str | Sequence[Message],

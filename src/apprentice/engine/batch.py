@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -32,10 +31,23 @@ class PackedSteps:
     """For each action token, the node that predicts it."""
     tokens: Tensor
 
-    def spread(self, rows: Sequence[Sequence[float]]) -> Tensor:
-        """Of one list for each of the batch's steps, this tree's as one tensor."""
-        values = [value for index in self.indices for value in rows[index]]
+    def join(self, rows: Iterable[Sequence[float]]) -> Tensor:
+        """A list for each of this tree's steps, as one tensor."""
+        values = [value for row in rows for value in row]
         return torch.tensor(values, dtype=torch.float32, device=self.nodes.device)
+
+    def join_if_given(self, rows: Sequence[Sequence[float] | None]) -> Tensor | None:
+        return self.join(filter(None, rows)) if all(rows) else None
+
+
+def for_each_step(results: Iterable[tuple[PackedSteps, Tensor]]) -> list[list[float]]:
+    """The trees' values for their action tokens, as a list for each step in the batch's order."""
+    rows = {
+        index: row.tolist()
+        for packed, values in results
+        for index, row in zip(packed.indices, values.split(packed.lengths), strict=True)
+    }
+    return [rows[index] for index in range(len(rows))]
 
 
 def pack(model: Model, steps: Sequence[Step], budget: int) -> list[PackedSteps]:
@@ -70,27 +82,28 @@ def forward(
 
 
 def action_logprobs(
-    model: Model, packed: PackedSteps, hidden: Tensor, temperature: float
-) -> Tensor:
+    model: Model,
+    packed: PackedSteps,
+    hidden: Tensor,
+    temperature: float,
+    with_entropy: bool = False,
+) -> tuple[Tensor, Tensor | None]:
     """The head runs once for each predicting node, in chunks that the backward pass recomputes."""
+
+    def score(chunk: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+        logprobs = model.logprobs(chunk, temperature)
+        # Unlike indexing, index_select adds up repeated targets' gradients in a fixed order.
+        columns = [logprobs.flatten().index_select(0, rows * model.vocabulary + tokens)]
+        if with_entropy:
+            columns.append(-(logprobs.exp() * logprobs).sum(-1).index_select(0, rows))
+        return torch.stack(columns, 1)
+
     nodes, rows = packed.nodes.unique(return_inverse=True)
     size = max(1, _LOGITS_AT_ONCE // model.vocabulary)
-    score = partial(_chunk_logprobs, model, temperature)
-    logprobs = hidden.new_empty(len(rows), dtype=torch.float32)
+    scores = hidden.new_empty(len(rows), 1 + with_entropy, dtype=torch.float32)
     for number, chunk in enumerate(hidden.index_select(0, nodes).split(size)):
         targets = torch.nonzero(rows // size == number)[:, 0]
-        logprobs[targets] = checkpoint(
+        scores[targets] = checkpoint(
             score, chunk, rows[targets] % size, packed.tokens[targets], use_reentrant=False
         )
-    return logprobs
-
-
-def _chunk_logprobs(
-    model: Model, temperature: float, hidden: Tensor, rows: Tensor, tokens: Tensor
-) -> Tensor:
-    # Unlike indexing, index_select adds up repeated targets' gradients in a fixed order.
-    return (
-        model.logprobs(hidden, temperature)
-        .flatten()
-        .index_select(0, rows * model.vocabulary + tokens)
-    )
+    return scores[:, 0], scores[:, 1] if with_entropy else None

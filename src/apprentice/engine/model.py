@@ -89,6 +89,24 @@ class Model:
             for name, parameter in self.trainable.items():
                 parameter.copy_(weights[name])
 
+    @contextmanager
+    def using(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
+        """Run the network with other trainable weights: the reference's, or the critic's."""
+        others = {self.trainable[name]: weight for name, weight in weights.items()}
+        places = [
+            (module._parameters, name, own)
+            for module in self.network.modules()
+            for name, own in module._parameters.items()
+            if own in others
+        ]
+        for parameters, name, own in places:
+            parameters[name] = others[own]
+        try:
+            yield
+        finally:
+            for parameters, name, own in places:
+                parameters[name] = own
+
     @torch.no_grad()
     def _adopt_tree_attention(self) -> bool:
         """Switch to tree attention if a sample tree gives what the unchanged model gives."""

@@ -28,7 +28,7 @@ class Branch:
 
 
 class TokenTree:
-    """Each distinct prefix is one node. Nodes are numbered depth first, whatever the input order."""
+    """Each distinct prefix is one node. Nodes are numbered depth first, in sorted order."""
 
     def __init__(self, sequences: Sequence[list[int]]):
         self.branches: list[Branch] = []

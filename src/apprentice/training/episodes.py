@@ -9,6 +9,7 @@ from copy import deepcopy
 from functools import partial
 
 from apprentice.agents.calling import call, call_with_deadline, episode_scope
+from apprentice.agents.context import STRATEGIES
 from apprentice.agents.env import play
 from apprentice.agents.policy import LimitReached, Policy, Speaker, Turn
 from apprentice.chat.format import ChatFormat
@@ -51,7 +52,8 @@ async def run_episode(
     deadline = asyncio.timeout(recipe.episode_timeout)
     clock = _Clock(deadline, speaker)
     policy = Policy(episode, chat, clock.speak, recipe.turn_limit, max_prompt_tokens)
-    agent = partial(play, recipe.env) if recipe.env else recipe.agent
+    context = STRATEGIES[recipe.context](recipe.context_turns)
+    agent = partial(play, recipe.env, context) if recipe.env else recipe.agent
     assert agent is not None
     try:
         with episode_scope(recipe.tool_timeout):
@@ -65,6 +67,8 @@ async def run_episode(
         if deadline.expired():
             episode.error += f"The episode passed episode_timeout, {recipe.episode_timeout:g} s."
     clock.stopped = True
+    for step in episode.steps:
+        step.advantages = [0.0] * len(step.action_ids)
     if episode.ending is Ending.FINISHED and episode.steps and episode.steps[-1].cut_off:
         episode.ending = Ending.CUT_OFF
     return episode

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-import math
 import random
 from collections.abc import Generator, Iterator, Sequence
 from copy import deepcopy
@@ -14,10 +13,11 @@ from typing import Any
 from apprentice.agents.calling import call
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.algorithms.losses import likelihood
+from apprentice.algorithms.schedules import rate_factor
 from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.messages import ToolCall, assistant_message
-from apprentice.engine.learner import Learner
+from apprentice.engine.learner import Learner, token_mean
 from apprentice.engine.optimizer import Optimizer
 from apprentice.episode import Message, Step
 from apprentice.errors import UserError, first_line
@@ -69,14 +69,10 @@ def imitate(
         for number, steps in enumerate(batches):
             for step in steps:
                 step.advantages = [1.0] * len(step.action_ids)
-            report = learner.backward(steps, likelihood, temperature=1.0)
-            optimizer.step(recipe.imitation_rate * _decay(number / len(batches)))
+            report = learner.backward(token_mean(steps), likelihood, temperature=1.0)
+            # Ending near zero leaves the policy at the demonstrations' mean, not the last batch's.
+            optimizer.step(recipe.imitation_rate * rate_factor("cosine", number, len(batches)))
             stage.advance(f"loss {report.loss:.3f}")
-
-
-def _decay(progress: float) -> float:
-    """Ending near zero leaves the policy at the demonstrations' mean, not at the last batch's."""
-    return (1 + math.cos(math.pi * progress)) / 2
 
 
 def _scripted(recipe: Recipe, chat: ChatFormat, task: Task) -> Speaker:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import time
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from apprentice.algorithms.advantages import assign_credit, gigpo, grpo
-from apprentice.algorithms.losses import ppo_clip
+from apprentice.algorithms.credit import groups_with_signal
 from apprentice.engine.learner import Learner
-from apprentice.engine.optimizer import Optimizer
 from apprentice.episode import Episode
 from apprentice.recipe import Recipe
 from apprentice.recipe_file import anchored
@@ -27,6 +24,7 @@ from apprentice.training.rollouts import Rollouts
 from apprentice.training.setup import ready_to_play, start_from_earlier_run
 from apprentice.training.statistics import batch_metrics, paired_gain, summarize
 from apprentice.training.unscored import UnscoredWatch
+from apprentice.training.update import Updater
 
 
 def train(recipe: Recipe, out: Path) -> Run:
@@ -47,14 +45,14 @@ def train(recipe: Recipe, out: Path) -> Run:
 
 
 class Trainer:
+    updater: Updater
+
     def __init__(self, rollouts: Rollouts, splits: Splits):
         self.rollouts, self.splits = rollouts, splits
-        self.recipe = recipe = rollouts.recipe
+        self.recipe = rollouts.recipe
         self.model = rollouts.sampler.model
-        self.learner = Learner(self.model, recipe.batch_tokens)
-        self.optimizer = Optimizer(self.model.trainable, recipe.max_grad_norm)
-        self.unscored = UnscoredWatch(recipe.max_unscored)
-        self.tasks = endless(splits.train, recipe.seed, "training")
+        self.unscored = UnscoredWatch(self.recipe.max_unscored)
+        self.tasks = endless(splits.train, self.recipe.seed, "training")
         self.updates = self.tasks_drawn = 0
 
     def train(self, run: Run, info: dict[str, Any]) -> Run:
@@ -78,30 +76,42 @@ class Trainer:
         return run
 
     def update(self) -> tuple[dict[str, Any], list[Episode]]:
-        recipe, started = self.recipe, time.perf_counter()
-        sampled_before = self.rollouts.sampler.tokens_computed
-        episodes = self.rollouts.collect(
-            self._draw(recipe.tasks_per_update),
-            key=self.updates,
-            attempts=recipe.group_size,
-            temperature=recipe.temperature,
-            version=self.updates,
-        )
-        self.unscored.check_update(episodes)
+        started, sampled_before = time.perf_counter(), self.rollouts.sampler.tokens_computed
+        episodes, useful = self._collect()
         collected = time.perf_counter()
-        estimator = grpo if recipe.algorithm == "grpo" else partial(gigpo, gamma=recipe.gamma)
-        assign_credit(episodes, estimator)
-        steps = [step for e in episodes if e.outcome is not None for step in e.steps]
-        report = self.learner.backward(steps, ppo_clip, recipe.temperature)
-        grad_norm = self.optimizer.step(recipe.rl_rate)
+        learned = self.updater.update(useful, self.updates)
         self.updates += 1
-        metrics = {"update": self.updates, **batch_metrics(episodes), **vars(report)}
-        return metrics | {
-            "grad_norm": grad_norm,
+        costs = {
             "tokens_sampler": self.rollouts.sampler.tokens_computed - sampled_before,
             "seconds_sampling": collected - started,
             "seconds": time.perf_counter() - started,
-        }, episodes
+        }
+        return {"update": self.updates, **batch_metrics(episodes), **learned, **costs}, episodes
+
+    def _collect(self) -> tuple[list[Episode], list[Episode]]:
+        """All of an update's episodes, and those to learn from."""
+        recipe = self.recipe
+        episodes = self._play(recipe.tasks_per_update, first_group=0)
+        if not recipe.chosen_algorithm.dynamic_sampling:
+            return episodes, episodes
+        for _ in range(recipe.max_refills):
+            if missing := recipe.tasks_per_update - len(groups_with_signal(episodes)):
+                episodes += self._play(missing, first_group=episodes[-1].group + 1)
+        useful = groups_with_signal(episodes)
+        return episodes, [episode for episode in episodes if episode.group in useful]
+
+    def _play(self, task_count: int, first_group: int) -> list[Episode]:
+        episodes = self.rollouts.collect(
+            self._draw(task_count),
+            key=(self.updates, first_group),
+            attempts=self.recipe.group_size,
+            temperature=self.recipe.temperature,
+            version=self.updates,
+        )
+        self.unscored.check_update(episodes)
+        for episode in episodes:
+            episode.group += first_group
+        return episodes
 
     def _start(self, run: Run, info: dict[str, Any]) -> RunWriter:
         """Everything up to checkpoint 0, the policy as RL begins."""
@@ -112,15 +122,19 @@ class Trainer:
         writer.start(self.rollouts.chat.template.source)
         if imitates:
             self._evaluate(writer, "untrained")
-            imitation.imitate(self.recipe, self.learner, examples, Progress())
+            imitation.imitate(
+                self.recipe, Learner(self.model, self.recipe.batch_tokens), examples, Progress()
+            )
         self._evaluate(writer, "before")
+        self.updater = Updater(self.recipe, self.model)
         self._save(writer)
         return writer
 
     def _resume(self, run: Run, info: dict[str, Any]) -> RunWriter:
-        folder = run.checkpoint()
-        state = checkpoints.load(folder, self.model)
-        self.optimizer.load_state(checkpoints.tensors(folder, "optimizer"))
+        checkpoints.load(run.checkpoint_folder(0), self.model)
+        self.updater = Updater(self.recipe, self.model)
+        state = checkpoints.load(run.checkpoint(), self.model)
+        self.updater.load_state(run.checkpoint())
         self.updates = state["update"]
         self._draw(state["tasks_drawn"])
         return RunWriter(run.path, info)
@@ -128,7 +142,7 @@ class Trainer:
     def _save(self, writer: RunWriter) -> None:
         state = {"update": self.updates, "tasks_drawn": self.tasks_drawn}
         folder = writer.run.checkpoint_folder(self.updates)
-        checkpoints.save(folder, self.model, state, optimizer=self.optimizer.state())
+        checkpoints.save(folder, self.model, state, **self.updater.state())
         writer.prune_checkpoints()
 
     def _evaluate(self, writer: RunWriter, stage: str) -> None:

@@ -95,7 +95,8 @@ class _Context:
             task, tokens = misfits[0]
             others = f" Nor do {len(misfits) - 1} other tasks." if misfits[1:] else ""
             raise UserError(
-                f"Task {task.id!r} does not fit: {too_long(tokens, self.for_prompt)}.{others} {limit}"
+                f"Task {task.id!r} does not fit: {too_long(tokens, self.for_prompt)}."
+                f"{others} {limit}"
             )
 
 

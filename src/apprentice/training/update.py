@@ -1,0 +1,181 @@
+"""One update: from scored episodes to new weights, for every algorithm."""
+
+from __future__ import annotations
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from apprentice.algorithms.credit import assign_credit, charge_for_length, token_weights, whiten
+from apprentice.algorithms.losses import Actions, kl
+from apprentice.algorithms.schedules import rate_factor
+from apprentice.engine.critic import Critic, ValueTarget
+from apprentice.engine.learner import Learner, Report, Sample
+from apprentice.engine.model import Model
+from apprentice.engine.optimizer import Optimizer
+from apprentice.episode import Episode, Step
+from apprentice.recipe import Recipe
+from apprentice.runs import checkpoints
+from apprentice.seeds import seed_for
+
+
+class Updater:
+    def __init__(self, recipe: Recipe, model: Model):
+        """The model's weights, as they are now, are the reference and the critic's start."""
+        self.recipe, self.algorithm, self.model = recipe, recipe.chosen_algorithm, model
+        self.learner = Learner(model, recipe.batch_tokens)
+        self.optimizer = Optimizer(model.trainable, recipe.max_grad_norm)
+        self.reference = {n: w.clone() for n, w in model.weights().items() if recipe.kl_weight}
+        self.critic = Critic(model, recipe.batch_tokens) if self.algorithm.critic else None
+        if self.critic:
+            self.critic_optimizer = Optimizer(self.critic.trainable, recipe.max_grad_norm)
+
+    def update(self, episodes: Sequence[Episode], done: int) -> dict[str, Any]:
+        """Learn from fresh episodes, after `done` earlier updates. Returns metrics."""
+        recipe = self.recipe
+        episodes = [e for e in episodes if e.outcome is not None and e.steps]
+        steps = _steps(episodes)
+        if not steps:
+            return vars(Report()) | {"grad_norm": 0.0}
+        samples = {id(step): Sample(step) for step in steps}
+        metrics = self._compare_with_reference(list(samples.values())) if recipe.kl_weight else {}
+        if self.algorithm.dynamic_sampling:
+            charge_for_length(steps, recipe)
+        if self.critic:
+            self._fill_values(self.critic, episodes)
+        assign_credit(episodes, self.algorithm, recipe)
+        factor = rate_factor(recipe.lr_schedule, done, recipe.updates, recipe.warmup_updates)
+        batches = list(self._minibatches(episodes, done))
+        if self.critic:
+            metrics["value_loss"] = self._train_critic(self.critic, batches, factor)
+        if self.algorithm.whiten:
+            whiten(steps, self.algorithm.whiten)
+        if done < recipe.critic_warmup:
+            batches = []
+        return metrics | self._train_policy(samples, batches, recipe.rl_rate * factor)
+
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        """What a checkpoint needs beside the policy's weights."""
+        state = {"optimizer": self.optimizer.state()}
+        if self.critic:
+            state["critic"] = self.critic.weights()
+            state["critic_optimizer"] = self.critic_optimizer.state()
+        return state
+
+    def load_state(self, folder: Path) -> None:
+        self.optimizer.load_state(checkpoints.tensors(folder, "optimizer"))
+        if self.critic:
+            self.critic.load_weights(checkpoints.tensors(folder, "critic"))
+            self.critic_optimizer.load_state(checkpoints.tensors(folder, "critic_optimizer"))
+
+    def _compare_with_reference(self, samples: Sequence[Sample]) -> dict[str, Any]:
+        recipe, steps = self.recipe, [sample.step for sample in samples]
+        with self.model.using(self.reference):
+            reference = self.learner.logprobs(steps, recipe.temperature)
+        for sample, row in zip(samples, reference, strict=True):
+            sample.reference_logprobs = row
+        in_reward = recipe.kl_in == "reward"
+        # The sampler's log-probs will do for a metric, but not for anything that is trained on.
+        own = self._fill_old_logprobs(samples) if in_reward else [step.logprobs for step in steps]
+        divergences = [
+            kl(torch.tensor(ours), torch.tensor(theirs), recipe.chosen_kl_estimator).tolist()
+            for ours, theirs in zip(own, reference, strict=True)
+        ]
+        if in_reward:
+            for step, row in zip(steps, divergences, strict=True):
+                step.token_rewards = [-recipe.kl_weight * value for value in row]
+                step.rewards["kl"] = step.rewards.get("kl", 0.0) + sum(step.token_rewards)
+        return {"kl": fmean(value for row in divergences for value in row)}
+
+    def _fill_old_logprobs(self, samples: Sequence[Sample]) -> list[list[float]]:
+        rows = self.learner.logprobs([sample.step for sample in samples], self.recipe.temperature)
+        for sample, row in zip(samples, rows, strict=True):
+            sample.old_logprobs = row
+        return rows
+
+    def _fill_values(self, critic: Critic, episodes: Sequence[Episode]) -> None:
+        steps = _steps(episodes)
+        cut_short = [episode for episode in episodes if episode.next_prompt_ids]
+        values = critic.values([*steps, *(Step(e.next_prompt_ids, [0]) for e in cut_short)])
+        for step, row in zip(steps, values, strict=False):
+            step.values = row
+        for episode, row in zip(cut_short, values[len(steps) :], strict=True):
+            episode.next_value = row[0]
+
+    def _minibatches(self, episodes: Sequence[Episode], done: int) -> Iterator[list[Episode]]:
+        """A group stays whole, so that its episodes still share their tokens."""
+        groups: defaultdict[int, list[Episode]] = defaultdict(list)
+        for episode in episodes:
+            groups[episode.group].append(episode)
+        count = min(self.recipe.minibatches, len(groups))
+        for number in range(self.recipe.passes):
+            order = random.Random(seed_for(self.recipe.seed, "minibatches", done, number))
+            shuffled = order.sample(list(groups.values()), len(groups))
+            for start in range(count):
+                yield [episode for group in shuffled[start::count] for episode in group]
+
+    def _train_critic(self, critic: Critic, batches: list[list[Episode]], factor: float) -> float:
+        def target(step: Step) -> ValueTarget:
+            returns = [a + v for a, v in zip(step.advantages, step.values, strict=True)]
+            return ValueTarget(step, returns[:1] if self.algorithm.critic == "step" else returns)
+
+        losses = []
+        for batch in batches:
+            losses.append(critic.backward([target(step) for step in _steps(batch)]))
+            self.critic_optimizer.step(self.recipe.critic_rate * factor)
+        return fmean(losses)
+
+    def _train_policy(
+        self, samples: dict[int, Sample], batches: list[list[Episode]], rate: float
+    ) -> dict[str, Any]:
+        recipe = self.recipe
+        # Only the plain policy gradient is known to vanish where the advantage does.
+        may_skip = not (recipe.loss or recipe.entropy_weight or self._has_kl_loss)
+        trained = {k: s for k, s in samples.items() if not may_skip or any(s.step.advantages)}
+        if len(batches) > 1:
+            self._fill_old_logprobs([s for s in trained.values() if s.old_logprobs is None])
+        reports, norms = [], []
+        for batch in batches:
+            weights = token_weights(batch, self.algorithm.mean_over, recipe)
+            for step, weight in zip(_steps(batch), weights, strict=True):
+                samples[id(step)].weight = weight
+            own = [trained[id(step)] for step in _steps(batch) if id(step) in trained]
+            reports.append(
+                self.learner.backward(
+                    own, self._loss, recipe.temperature, with_entropy=bool(recipe.entropy_weight)
+                )
+            )
+            norms.append(self.optimizer.step(rate))
+        return {
+            "loss": fmean([report.loss for report in reports] or [0.0]),
+            "logprob_gap": max((report.logprob_gap for report in reports), default=0.0),
+            "tokens_computed": sum(report.tokens_computed for report in reports),
+            "grad_norm": None if None in norms else max(filter(None, norms), default=0.0),
+            "learning_rate": rate,
+        }
+
+    @property
+    def _has_kl_loss(self) -> bool:
+        return bool(self.recipe.kl_weight) and self.recipe.kl_in == "loss"
+
+    def _loss(self, actions: Actions) -> Tensor:
+        recipe = self.recipe
+        loss = self.algorithm.loss(actions, recipe)
+        if self._has_kl_loss and actions.reference_logprobs is not None:
+            divergence = kl(
+                actions.logprobs, actions.reference_logprobs, recipe.chosen_kl_estimator
+            )
+            loss = loss + recipe.kl_weight * divergence
+        if actions.entropy is not None:
+            loss = loss - recipe.entropy_weight * actions.entropy
+        return loss
+
+
+def _steps(episodes: Sequence[Episode]) -> list[Step]:
+    return [step for episode in episodes for step in episode.steps]

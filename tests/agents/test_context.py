@@ -1,0 +1,44 @@
+from scripted import CHAT, episode
+
+from apprentice import Ending, ToolEnv
+from apprentice.agents.context import SUMMARY_REQUEST
+
+
+def echo(word: str) -> str:
+    return word.upper()
+
+
+def call(word):
+    return f'<call>echo {{"word": "{word}"}}'
+
+
+def prompts(replies, **settings):
+    played = episode(replies, env=lambda _: ToolEnv("Task.", [echo], outcome=len), **settings)
+    return played, [CHAT.template.decode(step.prompt_ids) for step in played.steps]
+
+
+def visible(prompt):
+    return [word for word in ("Task.", "ONE", "TWO", "SIX", "noted") if word in prompt]
+
+
+def test_a_window_keeps_the_task_and_the_last_turns():
+    _, shown = prompts(
+        [*map(call, ("one", "two", "six")), "done"], context="window", context_turns=2
+    )
+    assert list(map(visible, shown[2:])) == [["Task.", "ONE", "TWO"], ["Task.", "TWO", "SIX"]]
+
+
+def test_a_summary_is_a_recorded_step_that_replaces_old_turns_and_uses_up_none():
+    replies = [*map(call, ("one", "two", "six")), "noted", "done"]
+    played, shown = prompts(replies, context="summarize", context_turns=2, max_turns=4)
+    assert (played.ending, played.outcome, played.steps[3].text) == (Ending.FINISHED, 4, "noted")
+    assert SUMMARY_REQUEST in shown[3]
+    assert list(map(visible, shown[3:])) == [
+        ["Task.", "ONE", "TWO", "SIX"],
+        ["Task.", "SIX", "noted"],
+    ]
+
+
+def test_no_summary_is_written_when_no_turn_is_left():
+    played, _ = prompts([call("one")], context="summarize", context_turns=1, max_turns=2)
+    assert (len(played.steps), played.ending) == (2, Ending.OUT_OF_TURNS)
