@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --constraint requirements.lock
+
+.PHONY: install install-all demo test lint lock
+
+install: .venv/.installed
+install-all: .venv/.installed-all
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml requirements.lock | $(BIN)/python
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+.venv/.installed-all: .venv/.installed
+	$(PIP) --editable '.[dev,dense]'
+	touch $@
+
+demo: install
+	$(BIN)/apprentice train quickstart --out runs/quickstart
+
+test: install
+	$(BIN)/pytest -q
+
+lint: install-all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Needs uv. Torch pins its own CUDA libraries, which differ from build to build.
+lock:
+	echo 'torch==2.13.0' | uv pip compile pyproject.toml --all-extras --universal --quiet \
+		--python-version 3.11 --constraint - --no-annotate --no-header \
+		| grep -Ev '^(nvidia|cuda|triton)' > requirements.lock
