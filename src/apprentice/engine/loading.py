@@ -84,9 +84,10 @@ def load_chat(model: str, config: Any, thinking: bool | None) -> ChatFormat:
 def load_network(model: str, dtype: torch.dtype) -> PreTrainedModel:
     transformers.utils.logging.disable_progress_bar()
     with _reading(model):
-        network, report = AutoModelForCausalLM.from_pretrained(
+        result: Any = AutoModelForCausalLM.from_pretrained(
             model, dtype=dtype, trust_remote_code=False, output_loading_info=True
         )
+    network, report = result
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"The model {model!r} lacks weights for {', '.join(missing[:3])}.")
     loaded: PreTrainedModel = network.eval()  # dropout would part sampler from learner

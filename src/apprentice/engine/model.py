@@ -47,7 +47,7 @@ class Model:
         self.bytes_per_token = 0
         """What the sampler's cache holds for one token."""
         self.shares_prefixes = self._adopt_tree_attention()
-        self.adapter = _add_lora(network, lora_rank, seed) if lora_rank else None
+        self.adapter: Any = _add_lora(network, lora_rank, seed) if lora_rank else None
         self.trainable = {name: p for name, p in network.named_parameters() if p.requires_grad}
 
     def autocast(self) -> AbstractContextManager[Any]:

@@ -19,7 +19,7 @@ def plot_learning_curve(run: Run) -> None:
         ("validation", "validation outcome", {"color": "tab:green", "marker": "s"}),
     ):
         if points := [(row["update"], row[key]) for row in metrics if row.get(key) is not None]:
-            axes.plot(*zip(*points, strict=True), label=label, **style)  # type: ignore[arg-type]
+            axes.plot(*zip(*points, strict=True), label=label, **style)
     ends = [summary["before"], summary["after"]]
     axes.errorbar(
         [0, len(metrics)],

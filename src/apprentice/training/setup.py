@@ -44,7 +44,7 @@ def ready_to_play(recipe: Recipe, splits: Splits, planned: Sequence[Task]) -> It
         # Trainable weights stay in fp32, where small updates are not rounded away.
         network = loading.load_network(recipe.model, dtype if recipe.lora_rank else torch.float32)
         model = Model(
-            network.to(device),  # type: ignore[arg-type]
+            network.to(device),
             chat.template.tokenizer.get_vocab().values(),
             lora_rank=recipe.lora_rank,
             dtype=dtype,
