@@ -6,14 +6,13 @@ import re
 import string
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
 
 Reference = str | float | Sequence[str | float]
 """The right answer, or several that are each right."""
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
-_ARTICLES = re.compile(r"\b(a|an|the)\b")
-_NUMBER = re.compile(r"[-+]?(\d{1,3}(,\d{3})+|\d+|(?=\.\d))(\.\d+)?")
+_ARTICLES = {"a", "an", "the"}
+_NUMBER = re.compile(r"\W*?(-?)[$€£]?(\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(\.\d+)?\W*")
 _VERDICTS = {"yes", "no", "noanswer"}
 
 
@@ -23,12 +22,17 @@ def normalize(text: str) -> str:
     Two cases differ from SQuAD's rule, which would pay for wrong answers. A number keeps its sign
     and its point, so -1.5 is not 15. An answer that would vanish, such as "A" or "+", is kept.
     """
-    text = text.lower().strip()
-    if number := _NUMBER.fullmatch(text.removesuffix(".")):
-        digits = number[0].replace(",", "")
-        return f"{Decimal(digits):f}".rstrip("0").rstrip(".") if "." in digits else digits
-    bare = text.translate(_PUNCTUATION)
-    return " ".join(_ARTICLES.sub(" ", bare).split() or bare.split() or text.split())
+    bare = [_bare(word) for word in text.lower().split()]
+    words = [word for word in bare if word not in _ARTICLES]
+    return " ".join(filter(None, words)) or " ".join(filter(None, bare)) or " ".join(text.split())
+
+
+def _bare(word: str) -> str:
+    # The length limit keeps a long run of punctuation from making the pattern slow.
+    if len(word) > 64 or not (number := _NUMBER.fullmatch(word)):
+        return word.translate(_PUNCTUATION)
+    sign, whole, fraction = number.groups("")
+    return sign + (whole.replace(",", "") or "0") + (fraction if fraction.strip(".0") else "")
 
 
 def exact_match(answer: str, reference: Reference) -> float:
