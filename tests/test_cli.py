@@ -27,7 +27,9 @@ def test_help_does_not_load_torch():
 
 
 def test_train_then_eval_then_export(command, recipe_file, out, tmp_path):
-    code, shown, progress = command("train", recipe_file, "--out", out, "--set", "updates=3")
+    code, shown, progress = command(
+        "train", recipe_file, "--out", out, "--set", "updates=3", "--set", "workers=1"
+    )
     assert code == 0
     assert all(text in shown for text in ("Before RL: task", "95% interval", "learning_curve.png"))
     assert "Training 3/3  reward" in progress
@@ -36,6 +38,7 @@ def test_train_then_eval_then_export(command, recipe_file, out, tmp_path):
     base = json.loads(command("eval", recipe_file, "--json")[1])
     assert base["outcome"] == score["before"]["outcome"] == summary["before"]["outcome"]
     assert json.loads(command("eval", out, "--json", "--set", "eval_limit=3")[1])["n"] == 3
+    assert "Set eval_temperature" in command("eval", out, "--set", "temperature=2")[2]
     assert command("export", out, "exported")[0] == 0
     assert (tmp_path / "exported/model.safetensors").exists()
 

@@ -16,6 +16,7 @@ from apprentice.errors import UserError
 from apprentice.recipe_file import built_in, load_recipe, parse_overrides
 from apprentice.report import plain, show_run, show_scores
 from apprentice.runs.run import Run
+from apprentice.settings import READ_BY_EVALUATION, Settings
 
 app = typer.Typer(
     help="Train LLM agents by reinforcement learning.",
@@ -59,6 +60,10 @@ def evaluate(
     is_run = Path(target).is_dir() and (target not in built_in() or Run(Path(target)).checkpoints())
     if not is_run and (recipe or best):
         raise UserError(f"--recipe and --best are for a run folder, which {target} is not.")
+    read = READ_BY_EVALUATION - {"start_from"} if is_run else READ_BY_EVALUATION
+    for name in sorted(settings.keys() & Settings.model_fields.keys() - read):
+        hint = " Set eval_temperature." if name == "temperature" else ""
+        typer.echo(f"{name} has no effect on this evaluation.{hint}", err=True)
     with redirect_stdout(sys.stderr):  # what a recipe prints must not spoil the JSON
         source = Run.open(target) if is_run else load_recipe(target).with_settings(**settings)
         from apprentice.training.evaluation import evaluate_recipe, evaluate_run

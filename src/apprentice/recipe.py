@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -20,6 +20,7 @@ from apprentice.algorithms.catalogue import (
 )
 from apprentice.chat.messages import ToolCall
 from apprentice.episode import Episode, Outcome
+from apprentice.errors import UserError
 from apprentice.settings import Settings
 from apprentice.tasks.splits import Splits, Task
 
@@ -76,7 +77,11 @@ class Recipe(Settings):
 
     def plain_settings(self) -> dict[str, Any]:
         """The settings that are JSON data, a subclass's included."""
-        return self.model_dump(mode="json", exclude={*SOURCE_SETTINGS, *_CODE_SETTINGS})
+        code = {name for name, value in self if callable(value)}
+        try:
+            return self.model_dump(mode="json", exclude={*SOURCE_SETTINGS, *_CODE_SETTINGS, *code})
+        except ValueError as error:
+            raise UserError(f"A setting must be JSON data or a function: {error}") from None
 
     def split_tasks(self) -> Splits:
         return Splits.of(
@@ -116,6 +121,25 @@ class Recipe(Settings):
     @property
     def imitation_rate(self) -> float:
         return self.imitation_learning_rate or (5e-4 if self.lora_rank else 2e-5)
+
+    def cautions(self) -> Iterator[str]:
+        """Settings that are valid, but do nothing in this run."""
+        idle = {}
+        if self.eval_tasks is not None:
+            idle["eval_share"] = "there are eval_tasks"
+        if not self.eval_every:
+            idle["validation_share"] = "eval_every is 0"
+        if not (self.demonstrator or self.demonstrations):
+            names = ("imitation_epochs", "imitation_batch_size", "imitation_learning_rate")
+            idle |= dict.fromkeys(names, "there is nothing to imitate")
+        for name, reason in idle.items():
+            if getattr(self, name) != Settings.model_fields[name].default:
+                yield f"{name} has no effect, since {reason}."
+        if self.critic_warmup >= self.updates > 0:
+            yield "critic_warmup takes up all the updates, so the policy will not change."
+        compares = not (self.advantage or self.chosen_algorithm.critic)
+        if self.group_size == 1 and compares and self.algorithm != "reinforce++":
+            yield f"With group_size=1, {self.algorithm} has nothing to compare and learns nothing."
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:

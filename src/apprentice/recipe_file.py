@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import json
+import re
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,8 @@ from typing import Any
 from apprentice.errors import UserError
 from apprentice.recipe import SOURCE_SETTINGS, Recipe
 from apprentice.seeds import digest
-from apprentice.tasks.sources import HUB_PREFIX
+
+_SCHEME = re.compile(r"\w\w+:")  # hf:, or a scheme for the recipe's own reader; not a drive letter
 
 
 def built_in() -> dict[str, Path]:
@@ -80,9 +82,7 @@ def _anchor(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for name in SOURCE_SETTINGS:
         if result.get(name):
             result[name] = [
-                absolute(item)
-                if isinstance(item, str) and not item.startswith(HUB_PREFIX)
-                else item
+                absolute(item) if isinstance(item, str) and not _SCHEME.match(item) else item
                 for item in result[name]
             ]
     return result

@@ -37,6 +37,12 @@ FREE_ON_RESUME = frozenset(
 )
 """These say how far and by what means a run goes, not what it learns."""
 
+READ_BY_EVALUATION = frozenset(
+    """model start_from thinking lora_rank seed context context_turns max_turns max_turn_tokens
+    max_context_tokens tool_timeout episode_timeout max_unscored eval_share eval_limit
+    eval_temperature device dtype batch_tokens cache_gb max_concurrent_episodes workers""".split()
+)
+
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -99,7 +105,7 @@ class Settings(BaseModel):
     batch_tokens: Count = 1024
     cache_gb: Positive = 2.0
     max_concurrent_episodes: Count = 64
-    workers: Literal[1] = 1
+    workers: Annotated[int, Field(ge=1, le=1)] = 1
 
     def __init__(self, **settings: Any):
         try:

@@ -1,6 +1,6 @@
 from scripted import CHAT, episode
 
-from apprentice import Ending, ToolEnv
+from apprentice import Ending, Tool, ToolEnv
 from apprentice.agents.context import SUMMARY_REQUEST
 
 
@@ -42,3 +42,12 @@ def test_a_summary_is_a_recorded_step_that_replaces_old_turns_and_uses_up_none()
 def test_no_summary_is_written_when_no_turn_is_left():
     played, _ = prompts([call("one")], context="summarize", context_turns=1, max_turns=2)
     assert (len(played.steps), played.ending) == (2, Ending.OUT_OF_TURNS)
+
+
+def test_shortening_a_result_keeps_the_request_for_a_summary():
+    def env(task):
+        return ToolEnv("Task.", [Tool(lambda word: word * 900, name="echo")], outcome=len)
+
+    replies = [call("one"), call("two"), "noted", "done"]
+    played = episode(replies, env=env, context="summarize", context_turns=1, room=900)
+    assert f"characters]\n\n{SUMMARY_REQUEST}" in CHAT.template.decode(played.steps[2].prompt_ids)

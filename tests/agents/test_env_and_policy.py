@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 import scripted
@@ -69,11 +70,21 @@ def test_an_agent_gets_only_the_rewards_that_it_gives():
     assert played.reward == 1.1
 
 
-def test_an_agent_that_never_stops_is_stopped_at_max_turns():
-    async def agent(policy, task):
-        while True:
+async def retrying(policy, task):
+    for _ in range(100):
+        with suppress(Exception):
             await policy.act(user("again"))
+    return 1
 
+
+async def fanning_out(policy, task):
+    for _ in range(100):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(policy.act(user("again")))
+
+
+@pytest.mark.parametrize("agent", [retrying, fanning_out])
+def test_an_agent_that_does_not_stop_is_stopped_at_max_turns(agent):
     played = episode(["a"], agent=agent, max_turns=3)
     assert (len(played.steps), played.ending, played.reward) == (3, Ending.OUT_OF_TURNS, 0)
 

@@ -180,3 +180,16 @@ def test_a_schema_comes_from_the_signature_and_docstring():
     }
     with pytest.raises(UserError, match="named function"):
         Tool(lambda: 1)
+
+
+def test_a_cancellation_inside_a_tool_is_its_own_failure():
+    async def tool(name):
+        raise asyncio.CancelledError
+
+    assert "was cancelled" in results(play([CALL, "Paris"], tool))[0]
+
+
+def test_a_tool_cannot_change_what_the_model_wrote_and_may_take_positions():
+    played = play(['<call>lookup {"xs": [3, 1]}', "Paris"], lambda xs, /: xs.pop())
+    assert results(played) == ["1"]
+    assert "[3, 1]" in CHAT.template.decode(played.steps[1].prompt_ids)

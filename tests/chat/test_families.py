@@ -15,6 +15,7 @@ TAGS = ("<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<
 LLAMA = ("<|eot_id|>", "<|start_header_id|>", "<|end_header_id|>", "<|begin_of_text|>")
 MISTRAL = ("</s>", "[INST]", "[/INST]", "[TOOL_CALLS]", "[TOOL_RESULTS]", "[ARGS]", "<s>")
 GLM = ("<|observation|>", "<|user|>", "<|assistant|>", "<|system|>")
+DEEPSEEK = tuple(f"<\uff5c{name}\uff5c>" for name in ("end▁of▁sentence", "User", "Assistant"))
 HERMES = '<tool_call>\n{"name": "find", "arguments": {"name": "007", "limit": 2}}\n</tool_call>'
 XML = (
     "<tool_call>\n<function=find>\n<parameter=name>\n007\n</parameter>\n"
@@ -41,6 +42,7 @@ FAMILIES = {
         '"id": "a1b2c3d4e"}]',
     ),
     "mistral_medium_3_5": (MISTRAL, (), '[TOOL_CALLS]find[ARGS]{"name": "007", "limit": 2}'),
+    "deepseek_r1_distill": (DEEPSEEK, TAGS[-2:], f"Hm.\n</think>\n\n{COMPACT}"),
     "smollm2": (IM, (), COMPACT),
     "gemma": (("<end_of_turn>", "<start_of_turn>", "<bos>"), (), COMPACT),
     "gemma3": (("<end_of_turn>", "<start_of_turn>", "<bos>"), (), COMPACT),
@@ -86,10 +88,11 @@ def test_a_call_in_the_familys_format_runs_and_the_next_prompt_extends_the_sampl
     first, second = episode.steps
     assert "Find a record." in chat.template.decode(first.prompt_ids)
     assert "within 2" in chat.template.decode(second.prompt_ids)
-    if family != "mistral_nemo":  # which drops the system prompt once the user's turn is not last
+    # These two rewrite history: one drops the system prompt, and the other old reasoning.
+    if family not in ("mistral_nemo", "deepseek_r1_distill"):
         sampled = first.prompt_ids + first.action_ids
         assert second.prompt_ids[: len(sampled)] == sampled
-    if call != COMPACT:
+    if COMPACT not in call:
         expected = chat.template.tokenizer.apply_chat_template(
             episode.messages[:-1], tools=TOOLS, add_generation_prompt=True, return_dict=False
         )

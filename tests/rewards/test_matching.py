@@ -11,7 +11,11 @@ from apprentice.rewards import exact_match, f1
         ("42.", 42),
         ("1,000", "1000.0"),
         ("A", "a"),
- ("**-5**", -5), ("$3.50", "3.50"), ('"2.5"', 2.5), ("+5", 5), (".5", 0.5),
+        ("**-5**", -5),
+        ("$3.50", "3.50"),
+        ('"2.5"', 2.5),
+        ("+5", 5),
+        (".5", 0.5),
     ],
 )
 def test_equal_answers_match(answer, reference):
@@ -20,7 +24,19 @@ def test_equal_answers_match(answer, reference):
 
 @pytest.mark.parametrize(
     ("answer", "reference"),
-    [("", "Paris"), ("Paris or Rome", "Paris"), ("", "A"), ("the", "A"), ("15", "1.5"), ("5", -5), ("$1.5", "15"), ("1.5 million", "15 million"), ("1.5%", "15%"), ("**-5**", 5), ("3.10", "3.1")],
+    [
+        ("", "Paris"),
+        ("Paris or Rome", "Paris"),
+        ("", "A"),
+        ("the", "A"),
+        ("15", "1.5"),
+        ("5", -5),
+        ("$1.5", "15"),
+        ("1.5 million", "15 million"),
+        ("1.5%", "15%"),
+        ("**-5**", 5),
+        ("3.10", "3.1"),
+    ],
 )
 def test_empty_hedged_and_nearly_equal_answers_do_not(answer, reference):
     assert exact_match(answer, reference) == 0

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -86,6 +87,7 @@ def test_more_updates_continue_mid_epoch_and_at_its_boundary(
     [
         ({"lora_rank": 8, "seed": 1}, r"lora_rank \(was 4, now 8\), seed"),
         ({"tasks": [{"question": "other"}]}, "tasks .their contents differ"),
+        ({"demonstrations": "d.jsonl"}, "imitation is over"),
         ({"updates": 1}, "has made 2 updates"),
         ({"tasks": "missing.jsonl"}, "No file .*missing.jsonl"),
     ],
@@ -119,3 +121,21 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(UserError, match="Upgrade"):
         Run.open(tmp_path)
+
+
+def test_results_whose_checkpoints_were_deleted_are_not_overwritten(recipe, out):
+    apprentice.train(recipe, out)
+    shutil.rmtree(out / "checkpoints")
+    before = contents(out)
+    with pytest.raises(UserError, match="no checkpoints"):
+        apprentice.train(recipe, out)
+    assert contents(out) == before
+
+
+def test_a_run_keeps_its_template_when_the_models_changes(recipe, out, tmp_path):
+    recipe = recipe.with_settings(model=tiny.save_model(tmp_path / "model"))
+    apprentice.train(recipe, out)
+    tiny.tokenizer("Changed." + tiny.CHATML).save_pretrained(tmp_path / "model")
+    run = apprentice.train(recipe.with_settings(updates=3), out)
+    before, after = (run.evaluation(stage)[0].steps[0] for stage in ("before", "after"))
+    assert before.prompt_ids == after.prompt_ids

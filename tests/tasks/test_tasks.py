@@ -79,7 +79,7 @@ def test_splits_are_seeded_and_share_no_task():
         return Recipe(model="m", env=print, tasks=tasks, eval_every=1, **settings).split_tasks()
 
     splits = split(eval_limit=4)
-    assert [len(part) for part in vars(splits).values()] == [81, 9, 4, 6]
+    assert [len(part) for part in vars(splits).values()] == [86, 4, 4, 6]
     assert sorted(task.id for task in splits.everything()) == list(range(100))
     assert splits == split(eval_limit=4) != split(eval_limit=4, seed=1)
 

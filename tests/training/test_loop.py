@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 import apprentice
-from apprentice import Ending, Env, Run, Score, ToolEnv, UserError
+from apprentice import Ending, Env, Run, Score, ToolCall, ToolEnv, UserError
 
 
 def weights(run, **options):
@@ -200,3 +200,36 @@ def test_a_half_written_line_of_metrics_is_not_read(recipe, out):
     with run.metrics_file.open("a") as file:
         file.write('{"update": 3, "out')
     assert len(list(Run.open(out).episodes())) == 16
+
+
+DOUBLE = ToolCall("double", {"number": 1})
+
+
+@pytest.mark.parametrize(
+    ("script", "settings", "cause"),
+    [
+        ([ToolCall("duble"), "2"], {}, "no tool 'duble'"),
+        ([DOUBLE, "2"], {"max_turns": 1}, "out_of_turns"),
+        ([DOUBLE], {}, "ran out of replies"),
+        ([0], {}, "text, a ToolCall"),
+        ([DOUBLE] * 3 + ["2"], {"context": "summarize", "context_turns": 1}, "a summary is due"),
+    ],
+)
+def test_a_broken_demonstration_is_not_imitated(recipe, out, script, settings, cause):
+    recipe = recipe.with_settings(demonstrator=lambda _: script, imitation_examples=2, **settings)
+    with pytest.raises(UserError, match=cause):
+        apprentice.train(recipe, out)
+
+
+def test_an_environment_that_never_opens_stops_the_run(recipe, out):
+    recipe = recipe.with_settings(env=lambda _: time.sleep(30), episode_timeout=0.1)
+    with pytest.raises(UserError, match="passed episode_timeout"):
+        apprentice.train(recipe, out)
+
+
+def test_settings_and_roles_that_do_nothing_are_pointed_out(recipe, out, caplog):
+    def grade(task, answer):
+        return Score(0, roles={"agnet": 1})
+
+    apprentice.train(graded_by(recipe, grade, group_size=1, eval_share=0.5), out)
+    assert all(text in caplog.text for text in ("learns nothing", "eval_share", "'agnet'"))

@@ -77,14 +77,24 @@ def episode_scope(timeout: float) -> Iterator[None]:
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a sync or async function without blocking other episodes."""
-    if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function(*args, **kwargs)
+        result = await _on_thread(partial(function, *args, **kwargs))
+        return await result if inspect.isawaitable(result) else result
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError("something that it waited for was cancelled") from error
+
+
+async def _on_thread(function: Callable[[], Any]) -> Any:
     scope = _scope.get(_Scope(closed=True))
     worker = scope.idle.pop() if scope.idle else _Worker()
     future: Future[Any] = Future()
-    worker.jobs.put((future, partial(function, *args, **kwargs)))
+    worker.jobs.put((future, function))
     try:
-        result = await asyncio.wrap_future(future)
+        return await asyncio.wrap_future(future)
     finally:
         if future.done() and not scope.closed:
             scope.idle.append(worker)
@@ -92,7 +102,6 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
             worker.jobs.put(None)
             if future.running():
                 worker.interrupt()
-    return await result if inspect.isawaitable(result) else result
 
 
 async def call_with_deadline(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from itertools import chain, pairwise
 
+from apprentice.chat.messages import NOTE
 from apprentice.episode import Message
 
 SUMMARY_REQUEST = "Summarize what you have learned so far that the task needs. Call no tool."
@@ -67,4 +68,4 @@ def _split(opening: int, messages: list[Message]) -> tuple[list[Message], list[l
 
 def _with_note(messages: list[Message], note: str) -> list[Message]:
     # Added to the last message, since many templates refuse two user turns in a row.
-    return [*messages[:-1], {**messages[-1], "content": f"{messages[-1]['content']}\n\n{note}"}]
+    return [*messages[:-1], {**messages[-1], NOTE: f"{messages[-1].get(NOTE, '')}\n\n{note}"}]

@@ -22,14 +22,18 @@ class Turn:
     prompt_ids: list[int]
     messages: list[Message]
     tools: list[ToolSchema]
+    uses_turn: bool = True
 
 
 Speaker = Callable[[Turn], Awaitable[Step]]
 """Where replies come from: the sampler, or a demonstrator."""
 
 
-class LimitReached(Exception):
-    """The episode has used up its turns or its context. Let it pass: it ends the episode."""
+class LimitReached(BaseException):
+    """The episode has used up its turns or its context.
+
+    Like a cancellation it is no `Exception`, or an agent's retry loop would spin on it for ever.
+    """
 
     def __init__(self, ending: Ending):
         super().__init__(ending.value)
@@ -97,7 +101,7 @@ class Policy:
             if not self._turns:  # the task's doing, not the agent's, so it is not scored
                 raise ValueError(too_long(len(prompt_ids), self.max_prompt_tokens))
             raise LimitReached(Ending.OUT_OF_CONTEXT)
-        turn = Turn(self._turns, prompt_ids, deepcopy(shown), offered)
+        turn = Turn(self._turns, prompt_ids, deepcopy(shown), offered, uses_turn)
         self._turns += 1
         self.turns_left -= uses_turn
         step = await self._speaker(turn)

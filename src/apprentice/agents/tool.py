@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from functools import lru_cache
 from typing import Any
 
@@ -35,9 +36,11 @@ class Tool:
             )
         docstring = docstring_parser.parse(inspect.getdoc(function) or "")
         notes = {parameter.arg_name: parameter.description for parameter in docstring.params}
+        signature = inspect.signature(function).parameters.values()
+        self._positional = [p.name for p in signature if p.kind is p.POSITIONAL_ONLY]
         arguments = tuple(
             (p.name, _annotation(p, function), _default(p), notes.get(p.name))
-            for p in inspect.signature(function).parameters.values()
+            for p in signature
             if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         )
         try:
@@ -56,7 +59,8 @@ class Tool:
     def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the function takes them. A `ValueError` tells the model what is off."""
         try:
-            checked = self._arguments.model_validate(arguments)
+            # A copy, since a tool that changed its arguments would rewrite the conversation.
+            checked = self._arguments.model_validate(deepcopy(arguments))
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise ValueError(f"bad arguments for {self.name}: {'; '.join(faults)}") from None
@@ -65,8 +69,10 @@ class Tool:
 
     async def run(self, arguments: dict[str, Any]) -> str:
         """The result as text. A failure is a result too, unless it is the infrastructure's."""
+        named = dict(arguments)
+        positional = [named.pop(name) for name in self._positional]
         try:
-            return _as_text(await call_with_deadline(self.function, **arguments))
+            return _as_text(await call_with_deadline(self.function, *positional, **named))
         except InfrastructureError:
             raise
         except Exception as error:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from apprentice.chat.format import ChatFormat
-from apprentice.chat.messages import Parsed, ToolSchema, shorten
+from apprentice.chat.messages import NOTE, Parsed, ToolSchema, shorten
 from apprentice.episode import Message
 
 SHORTEST_RESULT = 64
@@ -42,15 +42,15 @@ class Conversation:
         self, messages: Sequence[Message], tools: Sequence[ToolSchema], limit: int
     ) -> tuple[list[Message], list[int]]:
         """The prompt, with its longest tool results shortened as far as `limit` ids demands."""
-        shown = list(messages)
-        lengths = {i: len(m["content"]) for i, m in enumerate(shown) if m["role"] == "tool"}
+        shown = [_as_shown(message) for message in messages]
+        lengths = {i: len(m["content"]) for i, m in enumerate(messages) if m["role"] == "tool"}
         while len(ids := self.prompt(shown, tools)) > limit and lengths:
             longest = max(lengths, key=lengths.__getitem__)
             if lengths[longest] <= SHORTEST_RESULT:
                 break
             lengths[longest] = max(SHORTEST_RESULT, lengths[longest] * 2 // 3)
             content = shorten(messages[longest]["content"], lengths[longest])
-            shown[longest] = {**messages[longest], "content": content}
+            shown[longest] = _as_shown({**messages[longest], "content": content})
         return shown, ids
 
     def read(
@@ -75,6 +75,13 @@ class Conversation:
         # Equal text can have been sampled as different ids: take the reply given at this place.
         in_place = (ids for prompt, ids in candidates if prompt[: len(before)] == before)
         return next(in_place, candidates[-1][1])
+
+
+def _as_shown(message: Message) -> Message:
+    shown = dict(message)
+    if NOTE in shown:
+        shown["content"] += shown.pop(NOTE)
+    return shown
 
 
 def _results_without_calls_as_user_turns(messages: Sequence[Message]) -> list[Message]:

@@ -86,7 +86,7 @@ class ChatFormat:
         return Parsed(text, calls, assistant_message(thought + text, calls) | extra)
 
     def _split_reasoning(self, prompt_ids: list[int], raw: str) -> tuple[str, str]:
-        opened = self.template.decode(prompt_ids[-6:]).rstrip().endswith("<think>")
+        opened = self.template.opens_reasoning(prompt_ids)
         if not opened and not raw.lstrip().startswith("<think>"):
             return "", raw
         spoken = raw.partition("</think>")[2].lstrip()

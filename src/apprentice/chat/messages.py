@@ -11,6 +11,9 @@ from apprentice.episode import Message
 ToolSchema = dict[str, Any]
 """`{"type": "function", "function": {"name", "description", "parameters"}}`"""
 
+NOTE = "note"
+"""A message's key for text that follows its content and is never shortened."""
+
 
 @dataclass(frozen=True)
 class ToolCall:

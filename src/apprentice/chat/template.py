@@ -93,6 +93,9 @@ class Template:
     def decode(self, ids: Sequence[int]) -> str:
         return cast(str, self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
+    def opens_reasoning(self, prompt_ids: list[int]) -> bool:
+        return self.decode(prompt_ids[-12:]).rstrip().endswith("<think>")
+
     def encode_reply(self, message: Message, tools: Sequence[ToolSchema] = ()) -> list[int]:
         """The ids that a model would sample to say `message`, up to its stop token."""
         prompt = self.encode([QUESTION], tools)
@@ -103,6 +106,8 @@ class Template:
         written, first = self.decode(prompt[shared:]), self.decode(ids[:1])
         if written and first.startswith(written):
             ids[:1] = self.tokenizer.encode(first[len(written) :], add_special_tokens=False)
+        if self.opens_reasoning(prompt) and "</think>" not in self.decode(ids):
+            ids[:0] = self.tokenizer.encode("</think>\n\n", add_special_tokens=False)
         for position, token in enumerate(ids):
             if token in self.stop_ids:
                 return ids[: position + 1]

@@ -67,11 +67,16 @@ def context_length(config: Any) -> int | None:
     return length
 
 
-def load_chat(model: str, config: Any, thinking: bool | None) -> ChatFormat:
+def load_chat(
+    model: str, config: Any, thinking: bool | None = None, template: str | None = None
+) -> ChatFormat:
+    """`template` is one that a run began with. It has the run's `thinking` written into it."""
     with _reading(model):
         tokenizer: Any = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     if not set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids):
         raise UserError(f"The model {model!r} has no tokenizer files.")
+    if template:
+        tokenizer.chat_template, thinking = template, None
     try:
         generation = GenerationConfig.from_pretrained(model)
     except OSError:

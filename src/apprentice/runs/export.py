@@ -29,9 +29,8 @@ def export(run: Run, folder: Path, *, best: bool, adapter: bool) -> Path:
         raise UserError("This run trained all weights (lora_rank=0), so it has no adapter.")
     checkpoint = run.checkpoint(best)
 
-    template = load_chat(name, load_config(name), settings["thinking"]).template
+    template = load_chat(name, load_config(name), template=run.template).template
     tokenizer: Any = template.tokenizer
-    tokenizer.chat_template = run.template_file.read_bytes().decode()
     tokenizer.sanitize_control_tokens = True
     # In fp32 whatever the run's dtype: bf16 would round small updates away in the merge.
     model = Model(load_network(name, torch.float32), tokenizer.get_vocab().values(), lora_rank=rank)

@@ -57,6 +57,11 @@ class Run:
         *whole_lines, _ = self.metrics_file.read_bytes().split(b"\n")
         return [json.loads(line) for line in whole_lines]
 
+    @property
+    def template(self) -> str:
+        """The chat template of the whole run, whatever has become of the model's own."""
+        return self.template_file.read_bytes().decode()
+
     def episodes(self, update: int | None = None) -> Iterator[Episode]:
         """The training episodes of one update, or of them all."""
         updates = [row["update"] for row in self.metrics]

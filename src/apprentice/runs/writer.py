@@ -58,6 +58,10 @@ def check_destination(path: Path, info: dict[str, Any]) -> None:
             raise UserError(f"{path} already holds something else. Choose a new or empty folder.")
         return
     if not (saved := Run.open(path).checkpoints()):
+        if run.metrics or "after" in run.summary:
+            raise UserError(
+                f"{path} has results but no checkpoints to resume. Choose a new folder."
+            )
         return  # nothing has been learned yet, so nothing can be corrupted
     old, new = run.info["settings"], info["settings"]
     changes = [
@@ -65,6 +69,8 @@ def check_destination(path: Path, info: dict[str, Any]) -> None:
         for name in new
         if name in old and name not in FREE_ON_RESUME and old[name] != new[name]
     ]
+    if run.info["sources"].get("demonstrations") != info["sources"].get("demonstrations"):
+        changes.append("demonstrations (imitation is over)")
     if bool(old["eval_every"]) != bool(new["eval_every"]):
         changes.append("eval_every (switching it on or off changes which tasks are trained on)")
     changes = changes or [

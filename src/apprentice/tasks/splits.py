@@ -61,7 +61,8 @@ class Splits:
             eval_tasks, tasks = _hold_out(tasks, settings.eval_share, seed, "evaluation")
         validation: list[Task] = []
         if settings.eval_every:
-            validation, tasks = _hold_out(tasks, settings.validation_share, seed, "validation")
+            share = min(settings.validation_share, (settings.eval_limit or len(tasks)) / len(tasks))
+            validation, tasks = _hold_out(tasks, share, seed, "validation")
         evaluation, unused = _sample(eval_tasks, settings.eval_limit, seed, "limit")
         return cls(tasks, validation, evaluation, unused)
 
@@ -70,7 +71,7 @@ class Splits:
 
     def fingerprints(self) -> dict[str, str]:
         return {
-            "tasks": _fingerprint([*self.train, *self.validation]),
+            "tasks": _fingerprint(sorted(self.train + self.validation, key=lambda t: str(t.id))),
             "eval_tasks": _fingerprint(self.evaluation),
         }
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
+from typing import Any
 
 from apprentice.agents.calling import call, call_with_deadline, episode_scope
 from apprentice.agents.context import STRATEGIES
 from apprentice.agents.env import play
 from apprentice.agents.policy import LimitReached, Policy, Speaker, Turn
 from apprentice.chat.format import ChatFormat
-from apprentice.episode import Ending, Episode, Step
+from apprentice.episode import Ending, Episode, Outcome, Step
 from apprentice.recipe import Recipe
 from apprentice.tasks.splits import Task
 
@@ -58,9 +59,7 @@ async def run_episode(
     try:
         with episode_scope(recipe.tool_timeout):
             async with deadline:
-                episode.score(await call(agent, policy, deepcopy(task.data)))
-    except LimitReached as limit:
-        episode.ending, episode.outcome = limit.ending, 0.0
+                episode.score(await _outcome(agent, policy, deepcopy(task.data)))
     except (Exception, SystemExit) as error:
         episode.ending = Ending.TIMEOUT if isinstance(error, TimeoutError) else Ending.ERROR
         episode.error = _explain(error, task)
@@ -72,6 +71,18 @@ async def run_episode(
     if episode.ending is Ending.FINISHED and episode.steps and episode.steps[-1].cut_off:
         episode.ending = Ending.CUT_OFF
     return episode
+
+
+async def _outcome(agent: Callable[..., Any], policy: Policy, task: dict[str, Any]) -> Outcome:
+    outcome: Outcome = 0.0
+    try:
+        outcome = await call(agent, policy, task)
+    except* LimitReached as limits:  # in a group, when the agent's own tasks raised it
+        limit: Any = limits
+        while isinstance(limit, BaseExceptionGroup):
+            limit = limit.exceptions[0]
+        policy.episode.ending = limit.ending
+    return outcome
 
 
 async def score_group(recipe: Recipe, task: Task, group: Sequence[Episode]) -> None:

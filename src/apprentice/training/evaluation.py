@@ -64,12 +64,12 @@ def evaluate_run(
     """A run's score, with `before` for the policy as RL began and the paired `gain`."""
     trained = _recipe_of(run, recipe_file)
     recipe = trained.with_settings(**overrides)
-    fixed = ["lora_rank"]
+    fixed = ["lora_rank", "thinking"]
     if recipe.eval_tasks is None:  # another split would put training tasks among the held-out
         fixed += ["seed", "eval_share", "tasks"]
     for name in fixed:
         if getattr(recipe, name) != getattr(trained, name):
-            hint = "" if name == "lora_rank" else " To score other tasks, set eval_tasks."
+            hint = " To score other tasks, set eval_tasks." if name in fixed[2:] else ""
             raise UserError(f"{name} cannot change when a run is evaluated.{hint}")
     splits = recipe.split_tasks()
     now = describe(recipe, splits)
@@ -79,11 +79,14 @@ def evaluate_run(
             "The tasks have changed since training, so the held-out ones are no longer known. "
             "Restore them, or set eval_tasks."
         )
+    chosen = overrides.keys() & {"eval_tasks", "eval_limit", "seed"}
+    if not chosen and now["fingerprints"]["eval_tasks"] != run.info["fingerprints"]["eval_tasks"]:
+        log.warning("These are not the evaluation tasks that the run's summary was scored on.")
     if run.info["recipe_sha256"] not in (None, now["recipe_sha256"]):
         log.warning("The recipe file has changed since this run was trained.")
     folders = {"after": run.checkpoint(best), "before": run.checkpoint_folder(0)}
     episodes = {}
-    with ready_to_play(recipe, splits, splits.evaluation) as rollouts:
+    with ready_to_play(recipe, splits, splits.evaluation, run.template) as rollouts:
         for name, folder in folders.items():
             update = checkpoints.load(folder, rollouts.sampler.model)["update"]
             episodes[name] = evaluate_with_bar(rollouts, splits.evaluation, update, name)

@@ -19,7 +19,7 @@ from apprentice.chat.format import ChatFormat
 from apprentice.chat.messages import ToolCall, assistant_message
 from apprentice.engine.learner import Learner, token_mean
 from apprentice.engine.optimizer import Optimizer
-from apprentice.episode import Message, Step
+from apprentice.episode import Ending, Episode, Message, Step
 from apprentice.errors import UserError, first_line
 from apprentice.recipe import DemonstratedReply, Recipe
 from apprentice.seeds import seed_for
@@ -41,14 +41,23 @@ def demonstrations(rollouts: Rollouts, tasks: Sequence[Task]) -> list[Demonstrat
     if recipe.demonstrator and wanted:
         chosen = list(islice(endless(tasks, recipe.seed, "demonstrations"), wanted))
         episodes = rollouts.script(chosen, lambda n: _scripted(recipe, rollouts.chat, chosen[n]))
-        if failed := [episode for episode in episodes if episode.error]:
-            message = f"The demonstration of task {failed[0].task_id!r} failed:\n{failed[0].error}"
-            if len(failed) > recipe.max_unscored * len(episodes):
+        if failed := [episode for episode in episodes if _fault(episode)]:
+            message = (
+                f"The demonstration of task {failed[0].task_id!r} failed:\n{_fault(failed[0])}"
+            )
+            if all(map(_fault, episodes)):
                 raise UserError(message)
-            log.warning("%d demonstrations are left out. %s", len(failed), message)
-        found += [episode.steps for episode in episodes if episode.steps and not episode.error]
+            log.warning("%d of %d demonstrations are left out. %s", len(failed), wanted, message)
+        found += [episode.steps for episode in episodes if episode.steps and not _fault(episode)]
     if not found:
         raise UserError("There are no demonstrations to imitate.")
+    lengths = [len(step.action_ids) for example in found for step in example]
+    if too_long := sum(length > recipe.max_turn_tokens for length in lengths):
+        log.warning(
+            "%d demonstrated replies are longer than max_turn_tokens; the longest has %d tokens.",
+            too_long,
+            max(lengths),
+        )
     return found
 
 
@@ -95,13 +104,31 @@ def _scripted(recipe: Recipe, chat: ChatFormat, task: Task) -> Speaker:
 
     async def speak(turn: Turn) -> Step:
         reply = await call(next_reply, turn.messages)
-        calls = [reply] if isinstance(reply, ToolCall) else reply
-        message = (
-            assistant_message(calls) if isinstance(calls, str) else assistant_message("", calls)
-        )
-        return Step(turn.prompt_ids, chat.template.encode_reply(message, turn.tools))
+        if not turn.uses_turn and not isinstance(reply, str):
+            raise ValueError("a summary is due here, so the demonstrator must give text")
+        action_ids = chat.template.encode_reply(_as_message(reply), turn.tools)
+        return Step(turn.prompt_ids, action_ids)
 
     return speak
+
+
+def _as_message(reply: object) -> Message:
+    if isinstance(reply, str):
+        return assistant_message(reply)
+    calls = [reply] if isinstance(reply, ToolCall) else reply
+    if not (isinstance(calls, list) and calls and all(isinstance(c, ToolCall) for c in calls)):
+        raise TypeError(f"a demonstrated reply is text, a ToolCall or a list of them: {reply!r}")
+    return assistant_message("", calls)
+
+
+def _fault(episode: Episode) -> str | None:
+    """Why a scripted episode should not be imitated."""
+    if episode.ending in (Ending.OUT_OF_TURNS, Ending.OUT_OF_CONTEXT):
+        return f"It ended {episode.ending}, before its last reply."
+    if any("malformed" in step.rewards for step in episode.steps):
+        results = (m["content"] for m in episode.messages if m["role"] == "tool")
+        return next((r for r in results if r.startswith("Error")), "A call of its cannot be run.")
+    return episode.error
 
 
 def _from_files(rollouts: Rollouts) -> Iterator[Demonstration]:

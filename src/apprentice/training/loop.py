@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from itertools import islice
 from pathlib import Path
@@ -26,6 +27,8 @@ from apprentice.training.statistics import batch_metrics, paired_gain, summarize
 from apprentice.training.unscored import UnscoredWatch
 from apprentice.training.update import Updater
 
+log = logging.getLogger(__name__)
+
 
 def train(recipe: Recipe, out: Path) -> Run:
     recipe, out = anchored(recipe, Path.cwd()), out.resolve()
@@ -33,13 +36,12 @@ def train(recipe: Recipe, out: Path) -> Run:
     info = describe(recipe, splits)
     check_destination(out, info)
     draws = min(len(splits.train), recipe.updates * recipe.tasks_per_update)
-    planned = islice(endless(splits.train, recipe.seed, "training"), draws)
-    with (
-        ready_to_play(
-            recipe, splits, [*splits.evaluation, *splits.validation, *planned]
-        ) as rollouts,
-        claimed(out),
-    ):
+    drawn = islice(endless(splits.train, recipe.seed, "training"), draws)
+    planned = [*splits.evaluation, *splits.validation, *drawn]
+    template = Run(out).template if Run(out).checkpoints() else None
+    with ready_to_play(recipe, splits, planned, template) as rollouts, claimed(out):
+        for caution in rollouts.recipe.cautions():
+            log.warning(caution)
         check_destination(out, info)  # another process may have written while the model loaded
         return Trainer(rollouts, splits).train(Run(out), info)
 
@@ -109,6 +111,8 @@ class Trainer:
             version=self.updates,
         )
         self.unscored.check_update(episodes)
+        if not self.updates:
+            _warn_of_idle_roles(episodes)
         for episode in episodes:
             episode.group += first_group
         return episodes
@@ -158,6 +162,12 @@ class Trainer:
 
     def _is_due(self, every: int) -> bool:
         return self.updates % every == 0 or self.updates == self.recipe.updates
+
+
+def _warn_of_idle_roles(episodes: list[Episode]) -> None:
+    played = {step.role for episode in episodes for step in episode.steps}
+    for role in sorted({role for episode in episodes for role in episode.role_outcomes} - played):
+        log.warning("The role %r has an outcome but no steps. Is it misspelt?", role)
 
 
 def _note(metrics: dict[str, Any]) -> str:

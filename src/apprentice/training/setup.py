@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from copy import deepcopy
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 
 import torch
 
-from apprentice.agents.calling import call_with_deadline, episode_scope
+from apprentice.agents.calling import call, episode_scope
 from apprentice.agents.env import opened
 from apprentice.agents.policy import too_long
 from apprentice.agents.tool import schemas
@@ -26,14 +27,18 @@ from apprentice.tasks.splits import Splits, Task
 from apprentice.training.episodes import missing_field
 from apprentice.training.rollouts import AgentLoop, Rollouts
 
+_OUTAGES_TO_GIVE_UP = 3
+
 
 @contextmanager
-def ready_to_play(recipe: Recipe, splits: Splits, planned: Sequence[Task]) -> Iterator[Rollouts]:
+def ready_to_play(
+    recipe: Recipe, splits: Splits, planned: Sequence[Task], template: str | None = None
+) -> Iterator[Rollouts]:
     """Every `planned` task's first prompt is built and measured before any weights are read."""
     device = loading.choose_device(recipe.device)
     dtype = loading.choose_dtype(recipe.dtype, device)
     config = loading.load_config(recipe.model)
-    chat = loading.load_chat(recipe.model, config, recipe.thinking)
+    chat = loading.load_chat(recipe.model, config, recipe.thinking, template)
     recipe = recipe.prepare(splits)
     if not isinstance(recipe, Recipe) or not (recipe.env or recipe.agent):
         raise UserError("prepare must return a recipe with an env or an agent.")
@@ -105,15 +110,20 @@ async def _first_prompt_lengths(
 ) -> list[tuple[Task, int]]:
     if recipe.env is None:  # an agent's prompts cannot be known without running it
         return []
-    lengths = []
+    lengths, outages = [], 0
     for task in {id(task): task for task in tasks}.values():
         try:
-            with episode_scope(recipe.episode_timeout):
-                async with opened(recipe.env, deepcopy(task.data)) as env:
-                    messages = await call_with_deadline(env.reset)
-                    prompt = Conversation(chat).prompt(messages, schemas(env.tools))
+            with episode_scope(recipe.tool_timeout):
+                async with (
+                    asyncio.timeout(recipe.episode_timeout),
+                    opened(recipe.env, deepcopy(task.data)) as env,
+                ):
+                    prompt = Conversation(chat).prompt(await call(env.reset), schemas(env.tools))
         except (InfrastructureError, TimeoutError):
-            continue  # not a fault in the task; its episodes will be counted as unscored
+            # Not a fault in the task. Its episodes will be counted, and shown, as unscored.
+            if (outages := outages + 1) == _OUTAGES_TO_GIVE_UP:
+                break
+            continue
         except Exception as error:
             cause = f"{type(error).__name__}: {error}\n{missing_field(error, task)}".strip()
             raise UserError(f"Task {task.id!r} cannot start. {cause}") from error

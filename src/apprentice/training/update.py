@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -120,7 +121,9 @@ class Updater:
             for start in range(count):
                 yield [episode for group in shuffled[start::count] for episode in group]
 
-    def _train_critic(self, critic: Critic, batches: list[list[Episode]], factor: float) -> float:
+    def _train_critic(
+        self, critic: Critic, batches: list[list[Episode]], factor: float
+    ) -> float | None:
         def target(step: Step) -> ValueTarget:
             returns = [a + v for a, v in zip(step.advantages, step.values, strict=True)]
             return ValueTarget(step, returns[:1] if self.algorithm.critic == "step" else returns)
@@ -129,7 +132,7 @@ class Updater:
         for batch in batches:
             losses.append(critic.backward([target(step) for step in _steps(batch)]))
             self.critic_optimizer.step(self.recipe.critic_rate * factor)
-        return fmean(losses)
+        return _finite_mean(losses)
 
     def _train_policy(
         self, samples: dict[int, Sample], batches: list[list[Episode]], rate: float
@@ -153,7 +156,7 @@ class Updater:
             )
             norms.append(self.optimizer.step(rate))
         return {
-            "loss": fmean([report.loss for report in reports] or [0.0]),
+            "loss": _finite_mean([report.loss for report in reports] or [0.0]),
             "logprob_gap": max((report.logprob_gap for report in reports), default=0.0),
             "tokens_computed": sum(report.tokens_computed for report in reports),
             "grad_norm": None if None in norms else max(filter(None, norms), default=0.0),
@@ -175,6 +178,10 @@ class Updater:
         if actions.entropy is not None:
             loss = loss - recipe.entropy_weight * actions.entropy
         return loss
+
+
+def _finite_mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if all(map(math.isfinite, values)) else None  # JSON has no NaN
 
 
 def _steps(episodes: Sequence[Episode]) -> list[Step]:
