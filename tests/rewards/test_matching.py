@@ -11,6 +11,7 @@ from apprentice.rewards import exact_match, f1
         ("42.", 42),
         ("1,000", "1000.0"),
         ("A", "a"),
+        ("Zu\u0308rich", "Zürich"),
         ("**-5**", -5),
         ("$3.50", "3.50"),
         ('"2.5"', 2.5),

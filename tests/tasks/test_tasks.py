@@ -21,6 +21,7 @@ ROWS = [{"q": "a, b", "answer": "007"}, {"q": "é", "answer": "NA"}]
         ("t.json", "\n".join(map(json.dumps, ROWS))),
         ("t.csv", 'q,answer\n"a, b",007\né,NA\n'),
         ("t.CSV", "\ufeff;;\r\nq;answer;\r\na, b;007;\r\n;;\r\né;NA;\r\n"),
+        ("t.csv", 'q, answer\n"a, b", 007\né, NA\n'),
         ("t.tsv", "q\tanswer\na, b\t007\né\tNA"),
     ],
 )

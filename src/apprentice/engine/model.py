@@ -36,7 +36,8 @@ class Model:
     ):
         """`token_ids` are the tokenizer's. The network's other outputs are never sampled."""
         self.network: Any = network
-        self.decoder: Any = network.get_decoder()
+        decoder = network.get_decoder()
+        self.decoder: Any = network.model if decoder is network else decoder  # Llama 4
         self.head: Any = network.get_output_embeddings()
         self.config: Any = network.config.get_text_config()
         self.device, self.dtype = network.device, dtype
@@ -178,8 +179,11 @@ def _add_lora(network: PreTrainedModel, rank: int, seed: int) -> Any:
     )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        # This changes the network in place, and keeps the adapter in fp32 over a bf16 base.
-        return get_peft_model(network, config).eval()
+        try:
+            # This changes the network in place, and keeps the adapter in fp32 over a bf16 base.
+            return get_peft_model(network, config).eval()
+        except ValueError as error:
+            raise UserError(f"LoRA does not fit this model; set lora_rank=0. {error}") from None
 
 
 def _fingerprint(network: PreTrainedModel) -> str:

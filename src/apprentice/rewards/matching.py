@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -22,7 +23,7 @@ def normalize(text: str) -> str:
     Two cases differ from SQuAD's rule, which would pay for wrong answers. A number keeps its sign
     and its point, so -1.5 is not 15. An answer that would vanish, such as "A" or "+", is kept.
     """
-    bare = [_bare(word) for word in text.lower().split()]
+    bare = [_bare(word) for word in unicodedata.normalize("NFC", text).lower().split()]
     words = [word for word in bare if word not in _ARTICLES]
     return " ".join(filter(None, words)) or " ".join(filter(None, bare)) or " ".join(text.split())
 

@@ -71,7 +71,8 @@ def _table(path: Path) -> Records:
         separator = "\t" if path.suffix.lower() == ".tsv" else max(_SEPARATORS, key=header.count)
         file.seek(0)
         csv.field_size_limit(2**31 - 1)
-        reader = csv.reader(file, delimiter=separator, strict=True)
+        spaced = f"{separator} " in header
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=spaced, strict=True)
         rows = (row for row in reader if any(cell.strip() for cell in row))
         names = [name.strip() for name in next(rows, [])]
         if len(set(filter(None, names))) < len(list(filter(None, names))):
