@@ -99,8 +99,8 @@ def trl(model, prompts, **tuning):
     return clock.seconds, peak_gb()
 
 
-def plain(model, prompts):
-    """`generate` on the whole batch, then one unpadded row for each sample, a group at a time."""
+def plain(model, prompts, rows_at_once):
+    """`generate` on the whole batch, then one unpadded row for each sample."""
     tokenizer = AutoTokenizer.from_pretrained(model, padding_side="left")
     network = get_peft_model(
         AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32), lora()
@@ -119,12 +119,14 @@ def plain(model, prompts):
             min_new_tokens=NEW_TOKENS,
             max_new_tokens=NEW_TOKENS,
         )
-        for rows, mask in zip(sampled.split(SAMPLES), inputs["attention_mask"], strict=True):
-            rows, rewards = rows[:, (mask == 0).sum() :], torch.rand(SAMPLES, 1)
-            logits = network(rows[:, :-1], logits_to_keep=NEW_TOKENS, use_cache=False).logits
-            logprobs = logits.log_softmax(-1).gather(2, rows[:, -NEW_TOKENS:, None])[..., 0]
+        for group, mask in zip(sampled.split(SAMPLES), inputs["attention_mask"], strict=True):
+            group, rewards = group[:, (mask == 0).sum() :], torch.rand(SAMPLES, 1)
             advantages = (rewards - rewards.mean()) / (rewards.std() + 1e-6)
-            (-(advantages * logprobs).mean() / PROMPTS).backward()
+            for part in torch.arange(SAMPLES).split(rows_at_once):
+                rows = group[part]
+                logits = network(rows[:, :-1], logits_to_keep=NEW_TOKENS, use_cache=False).logits
+                logprobs = logits.log_softmax(-1).gather(2, rows[:, -NEW_TOKENS:, None])[..., 0]
+                (-(advantages[part] * logprobs).mean(1).sum() / len(sampled)).backward()
         optimizer.step()
         optimizer.zero_grad()
     return time.perf_counter() - started, peak_gb()
@@ -132,7 +134,8 @@ def plain(model, prompts):
 
 SIDES = {
     "Apprentice": apprentice,
-    "Plain Transformers": plain,
+    "Plain Transformers, 8 rows at once": partial(plain, rows_at_once=8),
+    "Plain Transformers, 1 row at once": partial(plain, rows_at_once=1),
     "TRL, defaults": trl,
     "TRL, no gradient checkpointing": partial(trl, gradient_checkpointing=False),
 }
@@ -141,9 +144,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", default="hf:hotpotqa/hotpot_qa:distractor:validation")
     parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--only", default="", help="Time only the peers whose name has this text.")
     options = parser.parse_args()
     prompts = read_prompts(options.tasks)
-    results = {name: in_fresh_process(side, options.model, prompts) for name, side in SIDES.items()}
+    results = {
+        name: in_fresh_process(side, options.model, prompts)
+        for name, side in SIDES.items()
+        if side is apprentice or options.only in name
+    }
     print(f"\n{machine()}\n\n| | Seconds | Times ours | Peak memory, GB |\n|---|---|---|---|")
     for name, (seconds, memory) in results.items():
         print(
