@@ -20,6 +20,8 @@ from apprentice.training import loop
 from apprentice.training.update import Updater
 
 LAMBDA = 0.95
+# Short enough that the variants have not all reached the ceiling, where none could be told apart.
+SIZE = {"updates": 15, "eval_limit": 100}
 
 
 def without_process_rewards(task):
@@ -127,7 +129,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
-    recipe = quickstart.recipe.with_settings(**parse_overrides(options.set))
+    recipe = quickstart.recipe.with_settings(**SIZE | parse_overrides(options.set))
     runs = run_all(recipe, options.seeds, options.out)
     plot(runs, options.out / "algorithms.png")
     print(f"{table(runs)}\n\nLearning curves: {options.out / 'algorithms.png'}")

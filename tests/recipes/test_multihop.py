@@ -104,8 +104,21 @@ def test_it_imitates_trains_and_scores_each_data_set_apart(write, model_folder, 
     file = write(MAKERS, MAKERS | {"_id": "w", "evidences": []}, MUSIQUE)
     settings = {"model": model_folder, "tasks": file, "eval_tasks": file, "max_turn_tokens": 8}
     recipe = load_recipe("multihop").with_settings(updates=1, **settings)
-    splits = recipe.split_tasks()
-    *calls, answer = recipe.prepare(splits).demonstrator(splits.train[0].data)
-    assert [*(c.arguments["query"] for c in calls), answer] == ["Blue Harbour", "Ida Moss", "Kelby"]
     names = apprentice.train(recipe, out).summary["after"]["metrics"]
     assert {name.partition("/")[0] for name in names} == {"hotpotqa", "2wiki", "musique"}
+
+
+def test_a_demonstration_searches_for_what_the_agent_has_read(write):
+    file = write(MAKERS | {"question": "Where does the author of Blue Harbour come from?"})
+    recipe = load_recipe("multihop").with_settings(tasks=file, eval_tasks=file, max_turns=3)
+    splits = recipe.split_tasks()
+    task = splits.train[0].data
+    *calls, answer = recipe.prepare(splits).demonstrator(task)
+    assert [call.arguments["query"] for call in calls] == [task["question"], "Ida Moss"]
+    assert answer == "Kelby"
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_results_end_with_the_question_if_asked_to(write, repeats):
+    played = play(write(MAKERS), [search("tea"), "Kelby"], repeat_question=repeats)
+    assert played.messages[-2]["content"].endswith(QUESTION) == repeats

@@ -57,3 +57,15 @@ def test_a_folder_of_documents_becomes_passages(tmp_path):
     (tmp_path / "docs/more.jsonl").write_text(json.dumps({"body": "four"}))
     with pytest.raises(UserError, match=r"has no text\. Its fields are: body"):
         list(read_passages(tmp_path / "docs"))
+
+
+@pytest.mark.parametrize(("follow_links", "second"), [(False, "Lighthouses"), (True, "Ida Moss")])
+def test_following_links_prefers_a_match_that_was_named(tmp_path, follow_links, second):
+    passages = [
+        Passage("Blue Harbour", "A lighthouse novel by Ida Moss."),
+        Passage("Lighthouses", "The lighthouse in the novel."),
+        Passage("Ida Moss", "She wrote one novel, and she was born in Kelby."),
+    ]
+    searcher = Searcher(BM25Index(passages, tmp_path), 1, follow_links=follow_links)
+    titles = [searcher.search("Blue Harbour lighthouse novel").partition(":")[0] for _ in range(2)]
+    assert titles == ["Blue Harbour", second]

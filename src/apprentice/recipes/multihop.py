@@ -3,6 +3,7 @@
 The paragraphs of all the given files are pooled into one index. The outcome is exact match.
 """
 
+import random
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -12,11 +13,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from apprentice import Ending, Recipe, Reply, Score, ToolCall, ToolEnv, Transition, UserError
-from apprentice.rewards import exact_match, f1, normalize
+from apprentice.rewards import exact_match, f1
 from apprentice.tasks import Splits, read_records
 from apprentice.tools import BM25Index, DenseIndex, Index, Passage, Searcher
 
 Task = dict[str, Any]
+
+SPARE_SEARCH_SHARE = 0.15
 
 
 def read_questions(source: str) -> Iterator[Task]:
@@ -72,6 +75,10 @@ class Multihop(Recipe):
     passages: Annotated[int, Field(ge=1)] = 1
     """How many paragraphs a search shows."""
     passage_words: Annotated[int, Field(ge=1)] = 60
+    follow_links: bool = True
+    """Whether later searches prefer the paragraphs whose titles the agent has read."""
+    repeat_question: bool = True
+    """Whether results end with the question, which helps a small model to answer it."""
     answer_reward: Literal["f1", "exact_match", "format_gated"] = "f1"
     """`f1` pays F1 on top of exact match. `format_gated` is Agent-R1's reward."""
     evidence_reward: Annotated[float, Field(ge=0)] = 0.25
@@ -91,6 +98,9 @@ class Multihop(Recipe):
     def searches(self) -> int:
         return self.turn_limit - 1
 
+    def searcher(self, index: Index) -> Searcher:
+        return Searcher(index, self.passages, self.passage_words, self.follow_links)
+
 
 class QuestionEnv(ToolEnv):
     def __init__(self, recipe: Multihop, index: Index, task: Task):
@@ -99,13 +109,19 @@ class QuestionEnv(ToolEnv):
         self.evidence = evidence_of(task)
         self.paid = 0
         self.calls_are_well_formed = True
-        self.searcher = Searcher(index, recipe.passages, recipe.passage_words)
-        prompt, tools = task["question"], [self.searcher.search]
+        self.searcher = recipe.searcher(index)
+        prompt, tools = task["question"], [self.search]
         if recipe.naive_rag:
             self.searcher.passages *= max(1, recipe.searches)  # as many as the agent may see
-            prompt, tools = f"{self.searcher.search(prompt)}\n\nQuestion: {prompt}", []
+            prompt, tools = self.search(prompt), []
             self.paid = self.found()
         super().__init__(prompt, tools, system="Answer in a few words.", outcome=self.grade)
+
+    def search(self, query: str) -> str:
+        """Search the documents."""
+        found = self.searcher.search(query)
+        repeats = self.recipe.repeat_question or self.recipe.naive_rag
+        return f"{found}\n\nQuestion: {self.task['question']}" if repeats else found
 
     def found(self) -> int:
         return len(self.evidence.intersection(map(identity, self.searcher.shown)))
@@ -147,30 +163,28 @@ class QuestionEnv(ToolEnv):
 
 
 def demonstrate(recipe: Multihop, index: Index, task: Task) -> Iterator[ToolCall | str]:
-    """Search for each supporting paragraph, with a query that the agent could have thought of."""
-    searcher = Searcher(index, recipe.passages, recipe.passage_words)
+    """Search until the supporting paragraphs are found, as an agent could that knew when they are.
+
+    A title that the agent has not read is a last resort, since it teaches making queries up.
+    """
+    searcher, question = recipe.searcher(index), task["question"]
     missing = [Passage(*task["paragraphs"][number]) for number in task["evidence"]]
-    known = task["question"]
-
-    def order(passage: Passage) -> tuple[int, int]:
-        # As the question names them. Ending on the answer's page would give a comparison away.
-        if passage.is_named_in(known):
-            return 0, normalize(known).find(normalize(passage.name))
-        return 1, task["answer"] in passage.text
-
-    missing.sort(key=order)
-    for _ in range(0 if recipe.naive_rag else recipe.searches):
+    known = question
+    # Otherwise a last search would always hold the answer, and RL could not try one more.
+    has_spare = random.Random(question).random() < SPARE_SEARCH_SHARE
+    for left in reversed(range(0 if recipe.naive_rag else recipe.searches)):
         if not missing:
-            break
+            if not has_spare:
+                break
+            has_spare = False
         wanted = set(map(identity, missing))
         queries = [
+            question,
             *(passage.name for passage in missing if passage.is_named_in(known)),
-            task["question"],
-            *(passage.title for passage in missing),
+            *(passage.title for passage in missing if not left),
         ]
         useful = (q for q in queries if wanted.intersection(map(identity, searcher.find(q))))
-        if (query := next(useful, None)) is None:
-            break
+        query = next(useful, question)
         yield ToolCall("search", {"query": query})
         known += "\n" + searcher.search(query)
         missing = [p for p in missing if identity(p) not in map(identity, searcher.shown)]
@@ -183,10 +197,10 @@ recipe = Multihop(
     eval_tasks="hf:hotpotqa/hotpot_qa:distractor:validation",
     reader=read_questions,
     eval_limit=500,
-    imitation_examples=900,
+    imitation_examples=1500,
     imitation_batch_size=4,
     imitation_learning_rate=5e-4,
-    updates=30,
+    updates=25,
     temperature=0.8,
     tasks_per_update=6,
     group_size=6,

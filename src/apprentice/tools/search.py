@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
+from apprentice.rewards import normalize
 from apprentice.tools.documents import Passage
 from apprentice.tools.indexes import Index
+
+_LINK_CANDIDATES = 100
 
 
 class Searcher:
     """One episode's searches: give `searcher.search` to the agent as a tool.
 
-    A passage is shown only once, so searching again always brings something new.
+    A passage is shown only once, so searching again always brings something new. With
+    `follow_links`, later searches put first the matches that an earlier result or the query names.
     """
 
-    def __init__(self, index: Index, passages: int = 3, words: int = 200):
+    def __init__(
+        self, index: Index, passages: int = 3, words: int = 200, follow_links: bool = False
+    ):
         self.index = index
         self.passages = passages
         self.words = words
+        self.follow_links = follow_links
         self.shown: list[Passage] = []
 
     def find(self, query: str) -> list[Passage]:
         """What `search` would show next."""
-        ranked = self.index.rank(query, self.passages + len(self.shown))
-        return [passage for passage in ranked if passage not in self.shown][: self.passages]
+        follows = self.follow_links and self.shown
+        count = self.passages + len(self.shown) + (_LINK_CANDIDATES if follows else 0)
+        ranked = [passage for passage in self.index.rank(query, count) if passage not in self.shown]
+        if follows:
+            read = f" {normalize(' '.join([query, *map(self._opening, self.shown)]))} "
+            ranked.sort(key=lambda passage: f" {normalize(passage.name)} " not in read)
+        return ranked[: self.passages]
 
     def search(self, query: str) -> str:
         """Search the documents."""
@@ -29,7 +41,10 @@ class Searcher:
         self.shown += found
         return "\n".join(map(self._excerpt, found)) or "Nothing found."
 
-    def _excerpt(self, passage: Passage) -> str:
+    def _opening(self, passage: Passage) -> str:
         words = passage.text.split()
-        text = " ".join(words[: self.words]) + ("..." if len(words) > self.words else "")
+        return " ".join(words[: self.words]) + ("..." if len(words) > self.words else "")
+
+    def _excerpt(self, passage: Passage) -> str:
+        text = self._opening(passage)
         return f"{passage.title}: {text}" if passage.title else text
