@@ -15,7 +15,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-all: .venv/.installed
-	$(PIP) --editable '.[dev,dense]'
+	$(PIP) --editable '.[dev,openai]'
 	touch $@
 
 demo: install

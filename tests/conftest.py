@@ -76,3 +76,8 @@ def private_index_cache(monkeypatch, tmp_path):
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr("apprentice.agents.calling.RETRY_DELAYS", (0, 0))
+
+
+@pytest.fixture(scope="session")
+def encoder_folder(tmp_path_factory):
+    return tiny.save_encoder(tmp_path_factory.mktemp("encoder"))

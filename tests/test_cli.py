@@ -6,7 +6,7 @@ import pytest
 
 import apprentice
 from apprentice import Recipe, Run, cli
-from apprentice.report import plain
+from apprentice.terminal import plain
 
 
 @pytest.fixture

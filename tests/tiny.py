@@ -122,3 +122,17 @@ def forked_steps(seed=0):
     for step in steps:
         step.advantages = torch.randn(len(step.action_ids), generator=generator).tolist()
     return steps
+
+
+def save_encoder(folder):
+    """A real sentence-transformers model that counts words, so cosines can be worked out."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
+
+    words = ["[UNK]", *"red green blue black white hat coat shoe cost size weight".split()]
+    backend = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "[UNK]"))
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
+    weights = torch.eye(len(words))
+    weights[0, 0] = 0.01
+    SentenceTransformer(modules=[StaticEmbedding(backend, weights)], device="cpu").save(str(folder))
+    return str(folder)

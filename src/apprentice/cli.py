@@ -6,17 +6,19 @@ import logging
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 
 import apprentice
 from apprentice.errors import UserError
+from apprentice.memory_cli import memory_app
 from apprentice.recipe_file import built_in, load_recipe, parse_overrides
-from apprentice.report import plain, show_run, show_scores
+from apprentice.report import show_run, show_scores
 from apprentice.runs.run import Run
 from apprentice.settings import READ_BY_EVALUATION, Settings
+from apprentice.terminal import plain
 
 app = typer.Typer(
     help="Train LLM agents by reinforcement learning.",
@@ -24,6 +26,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(memory_app, name="memory")
 
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")
@@ -54,21 +57,29 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     recipe: Annotated[str | None, typer.Option(help="The recipe file of a run.")] = None,
     best: Best = False,
+    costs: Annotated[
+        str | None, typer.Option(metavar="0.1,0.3", help="Score a run at these costs of advice.")
+    ] = None,
 ) -> None:
     """Score a run against its starting policy, or a recipe's model as it is."""
     settings = parse_overrides(overrides or [])
     is_run = Path(target).is_dir() and (target not in built_in() or Run(Path(target)).checkpoints())
-    if not is_run and (recipe or best):
-        raise UserError(f"--recipe and --best are for a run folder, which {target} is not.")
+    if not is_run and (recipe or best or costs):
+        raise UserError(f"--recipe, --best and --costs need a run folder, which {target} is not.")
     read = READ_BY_EVALUATION - {"start_from"} if is_run else READ_BY_EVALUATION
     for name in sorted(settings.keys() & Settings.model_fields.keys() - read):
         hint = " Set eval_temperature." if name == "temperature" else ""
         typer.echo(f"{name} has no effect on this evaluation.{hint}", err=True)
     with redirect_stdout(sys.stderr):  # what a recipe prints must not spoil the JSON
         source = Run.open(target) if is_run else load_recipe(target).with_settings(**settings)
-        from apprentice.training.evaluation import evaluate_recipe, evaluate_run
+        from apprentice.training.scoring import evaluate_costs, evaluate_recipe, evaluate_run
 
-        if isinstance(source, Run):
+        score: dict[str, Any]
+        if isinstance(source, Run) and costs:
+            score = {"costs": evaluate_costs(source, _numbers(costs), settings, recipe, best)}
+            rows = {f"Cost {one['cost']:g}": one for one in score["costs"]}
+            typer.echo(f"Score against cost: {source.cost_plot_file}")
+        elif isinstance(source, Run):
             score = evaluate_run(source, settings, recipe, best)
             rows = {"Before RL": score["before"], "After RL": score, "Gain from RL": score["gain"]}
         else:
@@ -78,6 +89,13 @@ def evaluate(
         typer.echo(json.dumps(score, indent=2))
     else:
         show_scores(Console(), rows)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise UserError(f"--costs takes numbers with commas between, not {text!r}.") from None
 
 
 @app.command()
@@ -98,7 +116,7 @@ def recipes() -> None:
     """List the built-in recipes."""
     for name, file in built_in().items():
         summary = ast.get_docstring(ast.parse(file.read_bytes())) or ""
-        typer.echo(f"{name:<12} {summary.splitlines()[0]}")
+        typer.echo(f"{name:<16} {summary.splitlines()[0]}")
 
 
 @app.command()

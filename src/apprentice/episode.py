@@ -13,6 +13,9 @@ Message = dict[str, Any]
 
 TaskId = str | int
 
+REFLECTION = "reflection"
+"""The role of a step that draws a lesson from advice."""
+
 
 class Ending(StrEnum):
     FINISHED = "finished"
@@ -71,6 +74,16 @@ class Step:
 
 
 @dataclass
+class Consultation:
+    """One question to the expert."""
+
+    cost: float
+    answer: str | None = None
+    """None if the expert failed."""
+    lesson: str = ""
+
+
+@dataclass
 class Episode:
     task_id: TaskId
     steps: list[Step] = field(default_factory=list)
@@ -88,6 +101,12 @@ class Episode:
     """Where the episode would have gone on, if a limit that is no part of the task stopped it."""
     next_value: float = 0.0
     """The critic's value of that prompt."""
+    consultations: list[Consultation] = field(default_factory=list)
+
+    @property
+    def last_action(self) -> Step | None:
+        """The last step that acted on the task, which a reflection does not."""
+        return next((step for step in reversed(self.steps) if step.role != REFLECTION), None)
 
     @property
     def reward(self) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +23,7 @@ from apprentice.chat.messages import ToolCall
 from apprentice.episode import Episode, Outcome
 from apprentice.errors import UserError
 from apprentice.settings import Settings
-from apprentice.tasks.splits import Splits, Task
+from apprentice.tasks import Splits, Task
 
 Record = dict[str, Any]
 DemonstratedReply = str | ToolCall | list[ToolCall]
@@ -40,6 +41,9 @@ Sources = Annotated[SkipValidation[Any], BeforeValidator(_as_list)]
 
 SOURCE_SETTINGS = ("tasks", "eval_tasks", "demonstrations")
 _CODE_SETTINGS = ("env", "agent", "score_group", "reader", "demonstrator", "advantage", "loss")
+_EXPERTS = "dataset|terminal|openai:.+"
+_MEMORY_SETTINGS = """reflection question_field memory_scope share_lessons memory_entries
+memory_similarity memory_bonus memory_encoder start_memory eval_memory stream_batch""".split()
 
 
 class Recipe(Settings):
@@ -130,8 +134,24 @@ class Recipe(Settings):
         if not self.eval_every:
             idle["validation_share"] = "eval_every is 0"
         if not (self.demonstrator or self.demonstrations):
-            names = ("imitation_epochs", "imitation_batch_size", "imitation_learning_rate")
+            names: tuple[str, ...] = (
+                "imitation_epochs",
+                "imitation_batch_size",
+                "imitation_learning_rate",
+            )
             idle |= dict.fromkeys(names, "there is nothing to imitate")
+        if not self.expert:
+            names = ("advice_cost", "advice_cost_range", "memory_bonus")
+            idle |= dict.fromkeys(names, "there is no expert")
+        if not self.memory:
+            idle |= dict.fromkeys(_MEMORY_SETTINGS, "memory is off")
+        if self.memory and not (self.expert or self.start_memory):
+            idle["memory"] = "no expert or start_memory fills it"
+        if self.expert and self.scale_advantages and "scale_advantages" in self.model_fields_set:
+            yield "scale_advantages has no effect: with an expert it would hide the cost of advice."
+        low, high = self.advice_cost_range or (self.advice_cost, self.advice_cost)
+        if not low <= self.advice_cost <= high:
+            yield "advice_cost, at which the agent is evaluated, lies outside advice_cost_range."
         for name, reason in idle.items():
             if getattr(self, name) != Settings.model_fields[name].default:
                 yield f"{name} has no effect, since {reason}."
@@ -152,6 +172,12 @@ class Recipe(Settings):
             raise ValueError("max_context_tokens must be larger than max_turn_tokens.")
         if self.agent and self.context != "append":
             raise ValueError("context is for an env. An agent chooses its own messages.")
+        if isinstance(self.expert, str) and not re.fullmatch(_EXPERTS, self.expert):
+            raise ValueError(
+                f"No expert {self.expert!r}. Give dataset, terminal, openai:MODEL or a function."
+            )
+        if self.advice_cost_range and self.advice_cost_range[0] > self.advice_cost_range[1]:
+            raise ValueError("advice_cost_range is [lowest, highest].")
         return self
 
     @model_validator(mode="after")

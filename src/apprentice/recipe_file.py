@@ -15,6 +15,8 @@ from apprentice.errors import UserError
 from apprentice.recipe import SOURCE_SETTINGS, Recipe
 from apprentice.seeds import digest
 
+_MODELS = ("model", "memory_encoder")  # a Hub id or a folder
+_PATHS = ("start_from", "start_memory")
 _SCHEME = re.compile(r"\w\w+:")  # hf:, or a scheme for the recipe's own reader; not a drive letter
 
 
@@ -44,7 +46,7 @@ def load_recipe(name_or_file: str | Path) -> Recipe:
 
 def anchored(recipe: Recipe, folder: Path) -> Recipe:
     """The recipe with every relative path made absolute, from `folder`."""
-    paths = {name: getattr(recipe, name) for name in ("model", "start_from", *SOURCE_SETTINGS)}
+    paths = {name: getattr(recipe, name) for name in (*_MODELS, *_PATHS, *SOURCE_SETTINGS)}
     return recipe.with_settings(**_anchor(paths, folder))
 
 
@@ -74,11 +76,17 @@ def _anchor(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         return str((folder / Path(path).expanduser()).resolve())
 
     result = dict(settings)
-    model = result.get("model")
-    if isinstance(model, str) and model and (model[0] in ".~" or Path(absolute(model)).is_dir()):
-        result["model"] = absolute(model)
-    if result.get("start_from"):
-        result["start_from"] = absolute(result["start_from"])
+    for name in _MODELS:
+        model = result.get(name)
+        if (
+            isinstance(model, str)
+            and model
+            and (model[0] in ".~" or Path(absolute(model)).is_dir())
+        ):
+            result[name] = absolute(model)
+    for name in _PATHS:
+        if result.get(name):
+            result[name] = absolute(result[name])
     for name in SOURCE_SETTINGS:
         if result.get(name):
             result[name] = [

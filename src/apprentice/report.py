@@ -2,30 +2,21 @@
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
 from apprentice.chat.messages import shorten
-from apprentice.episode import Episode, Message
+from apprentice.episode import Episode
 from apprentice.runs.run import Run
-
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def plain(text: str, style: str = "") -> Text:
-    """Text from models, tools and files: never markup, and never a command to the terminal."""
-    return Text(_CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text), style)
+from apprentice.terminal import message_text, plain
 
 
 def show_scores(console: Console, scores: Mapping[str, Mapping[str, Any]]) -> None:
     table = Table("", "", "mean", "95% interval", "tasks", box=None, pad_edge=False)
-    for label, score in scores.items():
+    for label, score in _with_baselines(scores):
         sign = "+" if label.startswith("Gain") else ""
         for name, value in {"outcome": score, **score.get("metrics", {})}.items():
             if value["outcome"] is None:
@@ -47,6 +38,15 @@ def show_scores(console: Console, scores: Mapping[str, Mapping[str, Any]]) -> No
     console.print(table)
 
 
+def _with_baselines(
+    scores: Mapping[str, Mapping[str, Any]],
+) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    for label, score in scores.items():
+        yield label, score
+        for name, baseline in score.get("baselines", {}).items():
+            yield f"  {name.replace('_', ' ')}", baseline | {"metrics": {}}
+
+
 def show_run(console: Console, run: Run) -> None:
     pairs = list(zip(run.evaluation("before"), run.evaluation("after"), strict=True))
     improved = (p for p in pairs if (p[1].outcome or 0) > (p[0].outcome or 0))
@@ -61,6 +61,8 @@ def show_run(console: Console, run: Run) -> None:
     }
     show_scores(console, {labels[key]: run.summary[key] for key in labels if key in run.summary})
     console.print(plain(f"\nLearning curve: {run.plot_file}"), soft_wrap=True)
+    if run.advice_plot_file.exists():
+        console.print(plain(f"Advice rate: {run.advice_plot_file}"), soft_wrap=True)
 
 
 def _show_episode(console: Console, label: str, episode: Episode) -> None:
@@ -69,11 +71,5 @@ def _show_episode(console: Console, label: str, episode: Episode) -> None:
     table = Table(box=None, show_header=False)
     for message in episode.messages:
         if message["role"] != "system":
-            table.add_row(plain(message["role"], "dim"), plain(shorten(_text(message), 300)))
+            table.add_row(plain(message["role"], "dim"), plain(shorten(message_text(message), 300)))
     console.print(table)
-
-
-def _text(message: Message) -> str:
-    functions = (call["function"] for call in message.get("tool_calls") or [])
-    calls = [f"{f['name']} {json.dumps(f['arguments'], ensure_ascii=False)}" for f in functions]
-    return "\n".join(filter(None, [str(message.get("content") or ""), *calls]))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import difflib
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from apprentice.encoder import DEFAULT_ENCODER
 from apprentice.errors import UserError
 
 Count = Annotated[int, Field(ge=1)]
@@ -40,7 +42,9 @@ FREE_ON_RESUME = frozenset(
 READ_BY_EVALUATION = frozenset(
     """model start_from thinking lora_rank seed context context_turns max_turns max_turn_tokens
     max_context_tokens tool_timeout episode_timeout max_unscored eval_share eval_limit
-    eval_temperature device dtype batch_tokens cache_gb max_concurrent_episodes workers""".split()
+    eval_temperature device dtype batch_tokens cache_gb max_concurrent_episodes workers
+    expert advice_cost memory reflection question_field memory_scope share_lessons memory_entries
+    memory_similarity memory_encoder start_memory eval_memory stream_field stream_batch""".split()
 )
 
 
@@ -88,6 +92,23 @@ class Settings(BaseModel):
     episode_timeout: Positive = 1800.0
     max_unscored: Share = 0.5
 
+    expert: str | Callable[..., Any] | None = None
+    advice_cost: NonNegative = 0.3
+    advice_cost_range: tuple[NonNegative, NonNegative] | None = None
+    memory: bool = False
+    reflection: bool = True
+    question_field: str = "question"
+    memory_scope: str | None = None
+    share_lessons: bool = False
+    memory_entries: Count = 1
+    memory_similarity: Annotated[float, Field(ge=-1, lt=1)] = 0.46
+    memory_bonus: NonNegative = 0.1
+    memory_encoder: Location = DEFAULT_ENCODER
+    start_memory: Location | None = None
+    eval_memory: Literal["start", "trained"] = "start"
+    stream_field: str | None = None
+    stream_batch: Count = 1
+
     imitation_examples: Whole | None = None
     imitation_epochs: Count = 1
     imitation_batch_size: Count = 8
@@ -112,6 +133,15 @@ class Settings(BaseModel):
             super().__init__(**settings)
         except ValidationError as error:
             raise UserError(self._explain(error)) from None
+
+    @property
+    def has_streams(self) -> bool:
+        return self.memory or self.stream_field is not None
+
+    @property
+    def scales_groups(self) -> bool:
+        """Scaled by its group's spread, any cost of advice would teach the same thing."""
+        return self.scale_advantages and not self.expert
 
     def with_settings(self, **changes: Any) -> Self:
         """A checked copy with some settings changed."""

@@ -35,7 +35,8 @@ def test_an_index_is_reused_until_its_passages_change(monkeypatch):
 
 
 def test_dense_ranking_equals_sentence_transformers_own(tmp_path):
-    library = pytest.importorskip("sentence_transformers")
+    import sentence_transformers as library
+
     tokenizer = tiny.tokenizer()
     tokenizer.pad_token = tokenizer.eos_token
     folder = tiny.save_model(tmp_path / "encoder", with_tokenizer=tokenizer)

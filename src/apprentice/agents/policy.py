@@ -115,6 +115,10 @@ class Policy:
             self.episode.messages = [*turn.messages, deepcopy(parsed.message)]
         return Reply(parsed.text, parsed.calls, parsed.message, step)
 
+    def as_shown(self, messages: Sequence[Message], tools: list[ToolSchema]) -> list[Message]:
+        """The messages as the model would read them."""
+        return self._conversation.fit(messages, tools, self.max_prompt_tokens)[0]
+
     def prompt_ids(
         self, messages: Sequence[Message], tools: Sequence[ToolLike | ToolSchema] = ()
     ) -> list[int]:

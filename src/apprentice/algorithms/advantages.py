@@ -36,7 +36,7 @@ def totals(group: Group) -> list[float]:
 
 
 def grpo(group: Group, settings: Settings) -> list[float]:
-    return centered(totals(group), scale=settings.scale_advantages)
+    return centered(totals(group), scale=settings.scales_groups)
 
 
 def group_baseline(group: Group, settings: Settings) -> list[float]:
@@ -59,7 +59,7 @@ def gigpo(group: Group, settings: Settings) -> list[list[float]]:
         for s, value in enumerate(gae(step_rewards(episode), None, settings.gamma, 1.0)):
             visits[episode.steps[s].state].append((e, s, value))
     for rivals in visits.values() if len(group) > 1 else ():
-        standings = centered([value for _, _, value in rivals], scale=settings.scale_advantages)
+        standings = centered([value for _, _, value in rivals], scale=settings.scales_groups)
         for (e, s, _), standing in zip(rivals, standings, strict=True):
             advantages[e][s] += standing
     return advantages

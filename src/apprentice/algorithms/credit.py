@@ -19,12 +19,13 @@ def rivals(episodes: Sequence[Episode]) -> list[list[Episode]]:
     groups: defaultdict[tuple[int, str], list[Episode]] = defaultdict(list)
     for episode in episodes:
         if episode.outcome is not None:
+            last = episode.last_action
             for role in dict.fromkeys(step.role for step in episode.steps):
                 own = replace(
                     episode,
                     steps=[step for step in episode.steps if step.role == role],
                     outcome=episode.role_outcomes.get(role, episode.outcome),
-                    next_value=episode.next_value if role == episode.steps[-1].role else 0.0,
+                    next_value=episode.next_value if last and role == last.role else 0.0,
                 )
                 groups[episode.group, role].append(own)
     return list(groups.values())

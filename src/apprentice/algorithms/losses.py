@@ -35,7 +35,7 @@ class Actions:
 
 
 def likelihood(actions: Actions) -> Tensor:
-    """Imitation, when every advantage is 1."""
+    """Imitation, in which an advantage is the weight of a demonstrated token."""
     return -actions.advantages * actions.logprobs
 
 

@@ -11,16 +11,21 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from apprentice.advice.memory import Memory
 from apprentice.engine.model import Model
 from apprentice.errors import UserError, first_line
 from apprentice.runs.files import atomically
-from apprentice.runs.run import read_json
+from apprentice.runs.run import MEMORY_FILE, read_json
 
 
 def save(
-    folder: Path, model: Model, state: Mapping[str, Any], **others: Mapping[str, Tensor]
+    folder: Path,
+    model: Model,
+    state: Mapping[str, Any],
+    memory: Memory | None,
+    others: Mapping[str, Mapping[str, Tensor]],
 ) -> None:
-    """The trainable weights, the loop's `state`, and a file for each other set of tensors."""
+    """Trainable weights, the loop's `state`, the memory, and a file for each set of `others`."""
     with atomically(folder) as partial:
         partial.mkdir()
         for name, tensors in {"weights": model.weights(), **others}.items():
@@ -28,6 +33,8 @@ def save(
                 {key: tensor.contiguous() for key, tensor in tensors.items()},
                 partial / f"{name}.safetensors",
             )
+        if memory:
+            memory.save(partial / MEMORY_FILE)
         (partial / "state.json").write_text(json.dumps({**state, "base": model.fingerprint}))
 
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from apprentice.episode import Ending, Episode, Step, shared_length
+from apprentice.episode import Consultation, Ending, Episode, Step, shared_length
 from apprentice.runs.files import atomically
 
 
@@ -20,7 +20,8 @@ def write_episodes(path: Path, episodes: Iterable[Episode]) -> None:
                 kept = shared_length(previous, step.prompt_ids)
                 steps.append(vars(step) | {"kept": kept, "prompt_ids": step.prompt_ids[kept:]})
                 previous = step.prompt_ids + step.action_ids
-            file.write(json.dumps(vars(episode) | {"steps": steps}, default=str) + "\n")
+            parts = {"steps": steps, "consultations": [vars(c) for c in episode.consultations]}
+            file.write(json.dumps(vars(episode) | parts, default=str) + "\n")
 
 
 def read_episodes(path: Path) -> Iterator[Episode]:
@@ -33,4 +34,5 @@ def read_episodes(path: Path) -> Iterator[Episode]:
                 fields["prompt_ids"] = previous[: fields.pop("kept")] + fields["prompt_ids"]
                 steps.append(Step(**fields))
                 previous = steps[-1].prompt_ids + steps[-1].action_ids
+            record["consultations"] = [Consultation(**c) for c in record.get("consultations", [])]
             yield Episode(**record | {"steps": steps, "ending": Ending(record["ending"])})

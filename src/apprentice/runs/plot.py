@@ -1,17 +1,44 @@
-"""The learning curve, as a picture in the run folder."""
+"""The pictures in a run folder."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from apprentice.runs.files import atomically
 from apprentice.runs.run import Run
+from apprentice.tasks import Task
+
+_STRETCHES = 10
+
+
+@contextmanager
+def _picture(file: Path, xlabel: str, ylabel: str) -> Iterator[Axes]:
+    figure = Figure(figsize=(7, 4), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    yield axes
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.3)
+    axes.legend(frameon=False)
+    with atomically(file) as partial:
+        figure.savefig(partial, format="png")
 
 
 def plot_learning_curve(run: Run) -> None:
-    figure = Figure(figsize=(7, 4), dpi=130, layout="constrained")
-    axes = figure.subplots()
+    with _picture(run.plot_file, "update", "mean per episode") as axes:
+        _draw_learning_curve(axes, run)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _draw_learning_curve(axes: Axes, run: Run) -> None:
     metrics, summary = run.metrics, run.summary
     for key, label, style in (
         ("reward", "training reward", {"color": "0.7", "linewidth": 1}),
@@ -33,10 +60,39 @@ def plot_learning_curve(run: Run) -> None:
         color="tab:orange",
         label="held-out outcome, 95% interval",
     )
-    axes.set(xlabel="update", ylabel="mean per episode")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", alpha=0.3)
-    axes.legend(frameon=False)
-    with atomically(run.plot_file) as partial:
-        figure.savefig(partial, format="png")
+    _draw_baselines(axes, [0, len(metrics)], [summary["after"]] * 2)
+
+
+def plot_advice_rate(run: Run, streams: Iterable[Sequence[Task]]) -> None:
+    positions = {task.id: place for stream in streams for place, task in enumerate(stream)}
+    width = max(positions.values()) // _STRETCHES + 1
+    with _picture(run.advice_plot_file, "place in the held-out stream", "advice rate") as axes:
+        for stage in ("before", "after"):
+            stretches: dict[int, list[tuple[int, bool]]] = {}
+            for episode in run.evaluation(stage):
+                if episode.outcome is not None:
+                    place = positions[episode.task_id]
+                    point = (place + 1, bool(episode.consultations))
+                    stretches.setdefault(place // width, []).append(point)
+            means = sorted(tuple(map(fmean, zip(*s, strict=True))) for s in stretches.values())
+            axes.plot(*zip(*means, strict=True), marker="o", label=f"{stage} RL")
+        axes.set_ylim(-0.02, 1.02)
+
+
+def plot_cost_curve(run: Run, scores: Sequence[dict[str, Any]]) -> None:
+    costs = [score["cost"] for score in scores]
+    with _picture(run.cost_plot_file, "cost of advice", "mean per task") as axes:
+        axes.plot(costs, [score["outcome"] for score in scores], marker="o", label="score")
+        if all(score["low"] is not None for score in scores):
+            low, high = ([score[end] for score in scores] for end in ("low", "high"))
+            axes.fill_between(costs, low, high, alpha=0.2)
+        rates = [score["metrics"]["advice_rate"]["outcome"] for score in scores]
+        axes.plot(costs, rates, marker="s", label="advice rate")
+        _draw_baselines(axes, costs, scores)
+
+
+def _draw_baselines(axes: Axes, places: Sequence[float], scores: Sequence[dict[str, Any]]) -> None:
+    for name, style in (("always_ask", "--"), ("never_ask", ":")):
+        if "baselines" in scores[0]:
+            values = [score["baselines"][name]["outcome"] for score in scores]
+            axes.plot(places, values, style, color="0.4", label=name.replace("_", " "))

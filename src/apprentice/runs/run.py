@@ -13,6 +13,8 @@ from apprentice.errors import UserError
 from apprentice.runs.episode_files import read_episodes
 
 FORMAT = 1
+MEMORY_FILE = "memory.sqlite"
+"""In each checkpoint of a run with a memory."""
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -123,6 +125,14 @@ class Run:
     @property
     def plot_file(self) -> Path:
         return self.path / "learning_curve.png"
+
+    @property
+    def advice_plot_file(self) -> Path:
+        return self.path / "advice_rate.png"
+
+    @property
+    def cost_plot_file(self) -> Path:
+        return self.path / "cost_curve.png"
 
     def episodes_file(self, update: int) -> Path:
         return self.path / "episodes" / f"update-{update:06d}.jsonl"

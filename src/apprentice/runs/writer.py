@@ -40,6 +40,7 @@ def describe(recipe: Recipe, splits: Splits) -> dict[str, Any]:
         "recipe": file and {path: name for name, path in built_in().items()}.get(file, str(file)),
         "recipe_sha256": file and hashlib.sha256(file.read_bytes()).hexdigest(),
         "settings": recipe.plain_settings(),
+        "abilities": [name for name in ("expert", "memory") if getattr(recipe, name)],
         "sources": {
             name: items
             for name, items in sources.items()
@@ -71,6 +72,8 @@ def check_destination(path: Path, info: dict[str, Any]) -> None:
     ]
     if run.info["sources"].get("demonstrations") != info["sources"].get("demonstrations"):
         changes.append("demonstrations (imitation is over)")
+    switched = set(run.info.get("abilities", [])).symmetric_difference(info["abilities"])
+    changes += [f"{name} (switched on or off)" for name in sorted(switched)]
     if bool(old["eval_every"]) != bool(new["eval_every"]):
         changes.append("eval_every (switching it on or off changes which tasks are trained on)")
     changes = changes or [

@@ -1,49 +1,22 @@
-"""Named tasks, their seeded splits, and the order in which training draws them."""
+"""The seeded splits of tasks, and the order in which training draws them."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import TypeVar
 
-from apprentice.episode import TaskId
 from apprentice.errors import UserError
 from apprentice.seeds import seed_for
 from apprentice.settings import Settings
-from apprentice.tasks.sources import read_records
+from apprentice.tasks import streams
+from apprentice.tasks.task import Task
 
-
-@dataclass(frozen=True)
-class Task:
-    id: TaskId
-    data: dict[str, Any]
-
-    @staticmethod
-    def read(
-        sources: Sequence[Any], reader: Callable[[str], Iterable[dict[str, Any]]] | None = None
-    ) -> list[Task]:
-        tasks: dict[TaskId, Task] = {}
-        for source in sources:
-            is_file = isinstance(source, str)
-            before = len(tasks)
-            for record in (reader or read_records)(source) if is_file else [source]:
-                if not isinstance(record, dict):
-                    raise UserError(f"A task must be a JSON object, not {record!r:.60}.")
-                name = len(tasks) if record.get("id") in (None, "") else record["id"]
-                name = name if isinstance(name, int | str) else str(name)
-                if name in tasks:
-                    where = f" (the second is in {source})" if is_file else ""
-                    raise UserError(f"Two tasks have the id {name!r}{where}.")
-                tasks[name] = Task(name, record)
-            if len(tasks) == before:
-                raise UserError(f"{source} holds no tasks.")
-        if not tasks:
-            raise UserError("The list of tasks is empty.")
-        return list(tasks.values())
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -56,14 +29,17 @@ class Splits:
 
     @classmethod
     def of(cls, tasks: list[Task], eval_tasks: list[Task] | None, settings: Settings) -> Splits:
-        seed = settings.seed
         if eval_tasks is None:
-            eval_tasks, tasks = _hold_out(tasks, settings.eval_share, seed, "evaluation")
+            eval_tasks, tasks = _hold_out(tasks, settings.eval_share, settings, "evaluation")
         validation: list[Task] = []
         if settings.eval_every:
             share = min(settings.validation_share, (settings.eval_limit or len(tasks)) / len(tasks))
-            validation, tasks = _hold_out(tasks, share, seed, "validation")
-        evaluation, unused = _sample(eval_tasks, settings.eval_limit, seed, "limit")
+            validation, tasks = _hold_out(tasks, share, settings, "validation")
+        if settings.has_streams:
+            start = streams.starts(eval_tasks, settings.stream_field, settings.eval_limit)
+            evaluation, unused = _part(eval_tasks, start)
+        else:
+            evaluation, unused = _sample(eval_tasks, settings.eval_limit, settings.seed, "limit")
         return cls(tasks, validation, evaluation, unused)
 
     def everything(self) -> list[Task]:
@@ -79,25 +55,41 @@ class Splits:
 def endless(tasks: Sequence[Task], *key: object) -> Iterator[Task]:
     """Epoch after epoch, each in its own order. A position in it is all that a resume needs."""
     for epoch in count():
-        yield from random.Random(seed_for(*key, epoch)).sample(tasks, len(tasks))
+        yield from _shuffled(tasks, *key, epoch)
+
+
+def training_order(tasks: Sequence[Task], settings: Settings) -> Iterator[Task]:
+    if settings.memory:
+        lanes = settings.tasks_per_update
+        return streams.in_turn(tasks, settings.stream_field, lanes, settings.seed)
+    return endless(tasks, settings.seed, "training")
 
 
 def _hold_out(
-    tasks: list[Task], share: float, seed: int, use: str
+    tasks: list[Task], share: float, settings: Settings, use: str
 ) -> tuple[list[Task], list[Task]]:
+    """Whole streams where there are several, since a thinned stream repeats itself less."""
     if len(tasks) < 2:
         raise UserError(f"There are too few tasks to hold any out for {use}.")
-    return _sample(tasks, min(len(tasks) - 1, max(1, round(share * len(tasks)))), seed, use)
+    units = list(streams.by_stream(tasks, settings.stream_field).values())
+    units = units if len(units) > 1 else [[task] for task in tasks]
+    size = min(len(units) - 1, max(1, round(share * len(units))))
+    held = _shuffled(units, settings.seed, use)[:size]
+    return _part(tasks, [task for unit in held for task in unit])
 
 
 def _sample(tasks: list[Task], size: int | None, *key: object) -> tuple[list[Task], list[Task]]:
-    """A seeded sample and the rest, both in their given order."""
-    order = random.Random(seed_for(*key)).sample(range(len(tasks)), len(tasks))
-    chosen = set(order[:size])
-    return (
-        [task for index, task in enumerate(tasks) if index in chosen],
-        [task for index, task in enumerate(tasks) if index not in chosen],
-    )
+    return _part(tasks, _shuffled(tasks, *key)[:size])
+
+
+def _shuffled(items: Sequence[T], *key: object) -> list[T]:
+    return random.Random(seed_for(*key)).sample(items, len(items))
+
+
+def _part(tasks: list[Task], chosen: Iterable[Task]) -> tuple[list[Task], list[Task]]:
+    """The chosen tasks and the rest, both in their given order."""
+    ids = {task.id for task in chosen}
+    return [t for t in tasks if t.id in ids], [t for t in tasks if t.id not in ids]
 
 
 def _fingerprint(tasks: Iterable[Task]) -> str:

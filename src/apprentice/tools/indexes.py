@@ -7,7 +7,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from filelock import FileLock
@@ -15,7 +14,8 @@ from platformdirs import user_cache_path
 from rich.console import Console
 from rich.progress import track
 
-from apprentice.errors import UserError, first_line
+from apprentice.encoder import DEFAULT_ENCODER, load_encoder
+from apprentice.errors import UserError
 from apprentice.runs.files import atomically
 from apprentice.tools.documents import Passage
 
@@ -100,10 +100,10 @@ class DenseIndex(Index):
     def __init__(
         self,
         passages: Iterable[Passage],
-        encoder: str = "sentence-transformers/all-MiniLM-L6-v2",
+        encoder: str = DEFAULT_ENCODER,
         cache: str | Path | None = None,
     ):
-        self._encoder = _load_encoder(encoder)
+        self._encoder = load_encoder(encoder)
         self._lock = threading.Lock()  # a fast tokenizer serves one thread at a time
         # A folder can get new weights under its old name.
         weights = [
@@ -130,16 +130,3 @@ def _best(scores: np.ndarray, count: int) -> list[int]:
     count = min(count, len(scores))
     best = np.argpartition(-scores, count - 1)[:count].tolist()
     return sorted(best, key=lambda index: (-scores[index], index))
-
-
-def _load_encoder(name: str) -> Any:
-    try:
-        from sentence_transformers import SentenceTransformer
-    except ImportError:
-        raise UserError(
-            'Dense search needs an extra. In the checkout: pip install ".[dense]"'
-        ) from None
-    try:
-        return SentenceTransformer(name)
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot load the encoder {name!r}: {first_line(error)}") from None

@@ -9,6 +9,8 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
+from apprentice.advice.advisor import Briefed
+from apprentice.advice.policy import AdvisedPolicy
 from apprentice.agents.calling import call, call_with_deadline, episode_scope
 from apprentice.agents.context import STRATEGIES
 from apprentice.agents.env import play
@@ -16,7 +18,7 @@ from apprentice.agents.policy import LimitReached, Policy, Speaker, Turn
 from apprentice.chat.format import ChatFormat
 from apprentice.episode import Ending, Episode, Outcome, Step
 from apprentice.recipe import Recipe
-from apprentice.tasks.splits import Task
+from apprentice.tasks.task import Task
 
 
 class _Clock:
@@ -52,7 +54,8 @@ async def run_episode(
     episode = Episode(task.id)
     deadline = asyncio.timeout(recipe.episode_timeout)
     clock = _Clock(deadline, speaker)
-    policy = Policy(episode, chat, clock.speak, recipe.turn_limit, max_prompt_tokens)
+    kind = partial(AdvisedPolicy, task.briefing) if isinstance(task, Briefed) else Policy
+    policy = kind(episode, chat, clock.speak, recipe.turn_limit, max_prompt_tokens)
     context = STRATEGIES[recipe.context](recipe.context_turns)
     agent = partial(play, recipe.env, context) if recipe.env else recipe.agent
     assert agent is not None
@@ -66,9 +69,11 @@ async def run_episode(
         if deadline.expired():
             episode.error += f"The episode passed episode_timeout, {recipe.episode_timeout:g} s."
     clock.stopped = True
+    if any(consultation.answer is None for consultation in episode.consultations):
+        episode.outcome, episode.error = None, episode.error or "The expert gave no answer."
     for step in episode.steps:
         step.advantages = [0.0] * len(step.action_ids)
-    if episode.ending is Ending.FINISHED and episode.steps and episode.steps[-1].cut_off:
+    if episode.ending is Ending.FINISHED and episode.last_action and episode.last_action.cut_off:
         episode.ending = Ending.CUT_OFF
     return episode
 

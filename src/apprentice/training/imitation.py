@@ -5,26 +5,25 @@ from __future__ import annotations
 import json
 import logging
 import random
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from itertools import islice
 from typing import Any
 
-from apprentice.agents.calling import call
-from apprentice.agents.policy import Speaker, Turn
+from apprentice.advice.advisor import Advisor
 from apprentice.algorithms.losses import likelihood
 from apprentice.algorithms.schedules import rate_factor
 from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
-from apprentice.chat.messages import ToolCall, assistant_message
 from apprentice.engine.learner import Learner, token_mean
 from apprentice.engine.optimizer import Optimizer
 from apprentice.episode import Ending, Episode, Message, Step
 from apprentice.errors import UserError, first_line
-from apprentice.recipe import DemonstratedReply, Recipe
+from apprentice.recipe import Recipe
 from apprentice.seeds import seed_for
 from apprentice.tasks.sources import read_records
-from apprentice.tasks.splits import Task, endless
+from apprentice.tasks.task import Task
+from apprentice.training.demonstrating import demonstrated, weighted
 from apprentice.training.progress import Progress
 from apprentice.training.rollouts import Rollouts
 
@@ -33,14 +32,15 @@ log = logging.getLogger(__name__)
 Demonstration = list[Step]
 
 
-def demonstrations(rollouts: Rollouts, tasks: Sequence[Task]) -> list[Demonstration]:
+def demonstrations(
+    rollouts: Rollouts, advisor: Advisor, draw: Callable[[int], list[Task]], task_count: int
+) -> list[Demonstration]:
     """Up to `imitation_examples` of them: the files' first, and then the demonstrator's."""
     recipe = rollouts.recipe
     found = list(islice(_from_files(rollouts), recipe.imitation_examples))
-    wanted = min(len(tasks), (recipe.imitation_examples or 2**31) - len(found))
+    wanted = min(task_count, (recipe.imitation_examples or 2**31) - len(found))
     if recipe.demonstrator and wanted:
-        chosen = list(islice(endless(tasks, recipe.seed, "demonstrations"), wanted))
-        episodes = rollouts.script(chosen, lambda n: _scripted(recipe, rollouts.chat, chosen[n]))
+        episodes = demonstrated(rollouts, advisor, draw(wanted))
         if failed := [episode for episode in episodes if _fault(episode)]:
             message = (
                 f"The demonstration of task {failed[0].task_id!r} failed:\n{_fault(failed[0])}"
@@ -61,9 +61,7 @@ def demonstrations(rollouts: Rollouts, tasks: Sequence[Task]) -> list[Demonstrat
     return found
 
 
-def imitate(
-    recipe: Recipe, learner: Learner, examples: list[Demonstration], progress: Progress
-) -> None:
+def imitate(recipe: Recipe, learner: Learner, examples: list[Demonstration]) -> None:
     size = recipe.imitation_batch_size
     order = random.Random(seed_for(recipe.seed, "imitation"))
     batches = [
@@ -74,51 +72,12 @@ def imitate(
         for start in range(0, len(examples), size)
     ]
     optimizer = Optimizer(learner.model.trainable, recipe.max_grad_norm)
-    with progress.stage("Imitating", len(batches)) as stage:
+    with Progress(recipe).stage("Imitating", len(batches)) as stage:
         for number, steps in enumerate(batches):
-            for step in steps:
-                step.advantages = [1.0] * len(step.action_ids)
             report = learner.backward(token_mean(steps), likelihood, temperature=1.0)
             # Ending near zero leaves the policy at the demonstrations' mean, not the last batch's.
             optimizer.step(recipe.imitation_rate * rate_factor("cosine", number, len(batches)))
             stage.advance(f"loss {report.loss:.3f}")
-
-
-def _scripted(recipe: Recipe, chat: ChatFormat, task: Task) -> Speaker:
-    replies: Iterator[DemonstratedReply] | None = None
-
-    def next_reply(messages: list[Message]) -> DemonstratedReply:
-        nonlocal replies
-        assert recipe.demonstrator is not None
-        try:
-            if isinstance(replies, Generator):
-                return replies.send(messages)  # type: ignore[no-any-return]
-            if replies is None:
-                script = recipe.demonstrator(deepcopy(task.data))
-                replies = iter([script] if isinstance(script, str) else script)
-            return next(replies)
-        except StopIteration:
-            raise ValueError(
-                "the demonstrator ran out of replies before the episode ended"
-            ) from None
-
-    async def speak(turn: Turn) -> Step:
-        reply = await call(next_reply, turn.messages)
-        if not turn.uses_turn and not isinstance(reply, str):
-            raise ValueError("a summary is due here, so the demonstrator must give text")
-        action_ids = chat.template.encode_reply(_as_message(reply), turn.tools)
-        return Step(turn.prompt_ids, action_ids)
-
-    return speak
-
-
-def _as_message(reply: object) -> Message:
-    if isinstance(reply, str):
-        return assistant_message(reply)
-    calls = [reply] if isinstance(reply, ToolCall) else reply
-    if not (isinstance(calls, list) and calls and all(isinstance(c, ToolCall) for c in calls)):
-        raise TypeError(f"a demonstrated reply is text, a ToolCall or a list of them: {reply!r}")
-    return assistant_message("", calls)
 
 
 def _fault(episode: Episode) -> str | None:
@@ -152,7 +111,7 @@ def _from_conversation(record: dict[str, Any], chat: ChatFormat, limit: int) -> 
             prompt_ids = conversation.fit(messages[:position], tools, limit)[1]
             if len(prompt_ids) > limit:
                 raise ValueError(f"a prompt takes {len(prompt_ids)} tokens, and only {limit} fit")
-            steps.append(Step(prompt_ids, chat.template.encode_reply(message, tools)))
+            steps.append(weighted(Step(prompt_ids, chat.template.encode_reply(message, tools))))
             conversation.read(prompt_ids, steps[-1].action_ids, tools)
     if not steps:
         raise ValueError("it has no assistant message")

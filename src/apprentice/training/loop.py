@@ -8,18 +8,22 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from apprentice.advice.advisor import Advisor
 from apprentice.algorithms.credit import groups_with_signal
 from apprentice.engine.learner import Learner
 from apprentice.episode import Episode
 from apprentice.recipe import Recipe
 from apprentice.recipe_file import anchored
 from apprentice.runs import checkpoints
-from apprentice.runs.plot import plot_learning_curve
+from apprentice.runs.plot import plot_advice_rate, plot_learning_curve
 from apprentice.runs.run import Run
 from apprentice.runs.writer import RunWriter, check_destination, claimed, describe
-from apprentice.tasks.splits import Splits, Task, endless
-from apprentice.training import imitation
-from apprentice.training.evaluation import evaluate, evaluate_with_bar
+from apprentice.tasks.splits import Splits, endless, training_order
+from apprentice.tasks.streams import by_stream
+from apprentice.tasks.task import Task
+from apprentice.training import imitation, memories
+from apprentice.training.baselines import baselines
+from apprentice.training.evaluation import evaluate
 from apprentice.training.progress import Progress
 from apprentice.training.rollouts import Rollouts
 from apprentice.training.setup import ready_to_play, start_from_earlier_run
@@ -36,7 +40,7 @@ def train(recipe: Recipe, out: Path) -> Run:
     info = describe(recipe, splits)
     check_destination(out, info)
     draws = min(len(splits.train), recipe.updates * recipe.tasks_per_update)
-    drawn = islice(endless(splits.train, recipe.seed, "training"), draws)
+    drawn = islice(training_order(splits.train, recipe), draws)
     planned = [*splits.evaluation, *splits.validation, *drawn]
     template = Run(out).template if Run(out).checkpoints() else None
     with ready_to_play(recipe, splits, planned, template) as rollouts, claimed(out):
@@ -54,19 +58,20 @@ class Trainer:
         self.recipe = rollouts.recipe
         self.model = rollouts.sampler.model
         self.unscored = UnscoredWatch(self.recipe.max_unscored)
-        self.tasks = endless(splits.train, self.recipe.seed, "training")
+        self.tasks = training_order(splits.train, self.recipe)
+        self.advisor = Advisor(self.recipe, splits.train, memories.at_start(self.recipe))
         self.updates = self.tasks_drawn = 0
 
     def train(self, run: Run, info: dict[str, Any]) -> Run:
         recipe = self.recipe
         writer = self._resume(run, info) if run.checkpoints() else self._start(run, info)
         writer.rewind(self.updates)
-        with Progress().stage("Training", recipe.updates, self.updates) as stage:
+        with Progress(self.recipe).stage("Training", recipe.updates, self.updates) as stage:
             while self.updates < recipe.updates:
                 metrics, episodes = self.update()
                 validates = recipe.eval_every and self._is_due(recipe.eval_every)
                 if validates:
-                    validation = evaluate(self.rollouts, self.splits.validation, self.updates)
+                    validation = self._play_held_out(self.splits.validation)
                     metrics["validation"] = summarize(validation)["outcome"]
                 writer.record_update(metrics, episodes)
                 if validates or self._is_due(recipe.checkpoint_every):
@@ -75,6 +80,8 @@ class Trainer:
         if run.summary.get("after", {}).get("update") != self.updates:
             self._evaluate(writer, "after")
         plot_learning_curve(run)
+        if recipe.expert and recipe.has_streams:
+            plot_advice_rate(run, by_stream(self.splits.evaluation, recipe.stream_field).values())
         return run
 
     def update(self) -> tuple[dict[str, Any], list[Episode]]:
@@ -103,9 +110,11 @@ class Trainer:
         return episodes, [episode for episode in episodes if episode.group in useful]
 
     def _play(self, task_count: int, first_group: int) -> list[Episode]:
+        key = (self.updates, first_group)
         episodes = self.rollouts.collect(
-            self._draw(task_count),
-            key=(self.updates, first_group),
+            [self.advisor.brief(self._draw(task_count), key)],
+            key=key,
+            on_batch=self.advisor.remember,
             attempts=self.recipe.group_size,
             temperature=self.recipe.temperature,
             version=self.updates,
@@ -120,15 +129,15 @@ class Trainer:
     def _start(self, run: Run, info: dict[str, Any]) -> RunWriter:
         """Everything up to checkpoint 0, the policy as RL begins."""
         start_from_earlier_run(self.recipe, self.model)
-        imitates = self.recipe.imitates
-        examples = imitation.demonstrations(self.rollouts, self.splits.train) if imitates else []
+        examples = []
+        if self.recipe.imitates:
+            count = len(self.splits.train)
+            examples = imitation.demonstrations(self.rollouts, self.advisor, self._to_show, count)
         writer = RunWriter(run.path, info)
         writer.start(self.rollouts.chat.template.source)
-        if imitates:
+        if examples:
             self._evaluate(writer, "untrained")
-            imitation.imitate(
-                self.recipe, Learner(self.model, self.recipe.batch_tokens), examples, Progress()
-            )
+            imitation.imitate(self.recipe, Learner(self.model, self.recipe.batch_tokens), examples)
         self._evaluate(writer, "before")
         self.updater = Updater(self.recipe, self.model)
         self._save(writer)
@@ -139,6 +148,7 @@ class Trainer:
         self.updater = Updater(self.recipe, self.model)
         state = checkpoints.load(run.checkpoint(), self.model)
         self.updater.load_state(run.checkpoint())
+        self.advisor.memory = memories.of_checkpoint(self.recipe, run.checkpoint())
         self.updates = state["update"]
         self._draw(state["tasks_drawn"])
         return RunWriter(run.path, info)
@@ -146,15 +156,26 @@ class Trainer:
     def _save(self, writer: RunWriter) -> None:
         state = {"update": self.updates, "tasks_drawn": self.tasks_drawn}
         folder = writer.run.checkpoint_folder(self.updates)
-        checkpoints.save(folder, self.model, state, **self.updater.state())
+        checkpoints.save(folder, self.model, state, self.advisor.memory, self.updater.state())
         writer.prune_checkpoints()
 
     def _evaluate(self, writer: RunWriter, stage: str) -> None:
-        episodes = evaluate_with_bar(self.rollouts, self.splits.evaluation, self.updates, stage)
+        episodes = self._play_held_out(self.splits.evaluation, stage)
         summary = {stage: summarize(episodes) | {"update": self.updates}}
         if stage == "after":
             summary["gain"] = paired_gain(writer.run.evaluation("before"), episodes)
+            summary[stage] |= baselines(self.rollouts, self.splits.evaluation, self.updates)
         writer.record_evaluation(stage, episodes, summary)
+
+    def _play_held_out(self, tasks: list[Task], name: str | None = None) -> list[Episode]:
+        memory = memories.for_evaluation(self.recipe, self.advisor.memory)
+        return evaluate(self.rollouts, tasks, self.updates, memory, name)
+
+    def _to_show(self, count: int) -> list[Task]:
+        """Tasks to demonstrate. They fill the memory, so RL takes the streams up where they end."""
+        if self.recipe.memory:
+            return self._draw(count)
+        return list(islice(endless(self.splits.train, self.recipe.seed, "demonstrations"), count))
 
     def _draw(self, count: int) -> list[Task]:
         self.tasks_drawn += count

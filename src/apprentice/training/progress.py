@@ -10,6 +10,8 @@ from datetime import timedelta
 import rich.progress
 from rich.console import Console
 
+from apprentice.settings import Settings
+
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -31,8 +33,10 @@ class Stage:
 
 
 class Progress:
-    def __init__(self) -> None:
-        self.console = Console(stderr=True)
+    def __init__(self, settings: Settings) -> None:
+        # A bar that redraws itself would wipe out what a person is typing.
+        live = False if settings.expert == "terminal" else None
+        self.console = Console(stderr=True, force_terminal=live)
 
     @contextmanager
     def stage(self, name: str, total: int, done: int = 0) -> Iterator[Stage]:

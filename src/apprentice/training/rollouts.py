@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from apprentice.advice.policy import charge_for_advice
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.chat.format import ChatFormat
 from apprentice.engine.sampler import Sampler
 from apprentice.episode import Episode, Step
 from apprentice.recipe import Recipe
 from apprentice.seeds import seed_for
-from apprentice.tasks.splits import Task
+from apprentice.tasks.task import Task
 from apprentice.training.episodes import run_episode, score_group
 
 T = TypeVar("T")
@@ -72,19 +73,24 @@ class Rollouts:
 
     def collect(
         self,
-        tasks: Sequence[Task],
+        batches: Iterable[Sequence[Task]],
         *,
         key: object,
         attempts: int,
         temperature: float,
         version: int,
         on_episode: Callable[[], None] = lambda: None,
+        on_batch: Callable[[list[Episode]], None] = lambda _: None,
     ) -> list[Episode]:
-        """`attempts` scored episodes of each task, in order. `key` seeds their randomness."""
+        """`attempts` scored episodes of each task, in order. `key` seeds their randomness.
+
+        A batch is drawn only when the one before has ended. They all share one cache.
+        """
+        episodes: list[Episode] = []
 
         def speaker(number: int) -> Speaker:
             async def sample(turn: Turn) -> Step:
-                seed = seed_for(self.recipe.seed, key, number, turn.index)
+                seed = seed_for(self.recipe.seed, key, len(episodes) + number, turn.index)
                 limit = self.recipe.max_turn_tokens
                 step = await asyncio.wrap_future(
                     self.sampler.submit(turn.prompt_ids, limit, temperature, seed)
@@ -94,7 +100,16 @@ class Rollouts:
 
             return sample
 
-        return self.agents.run(self._play(tasks, attempts, speaker, on_episode), self.sampler)
+        async def play_all() -> None:
+            for tasks in batches:
+                played = await self._play(tasks, attempts, speaker, on_episode)
+                for episode in played:
+                    episode.group += len(episodes) // attempts
+                on_batch(played)
+                episodes.extend(played)
+
+        self.agents.run(play_all(), self.sampler)
+        return episodes
 
     def script(self, tasks: Sequence[Task], speaker: Callable[[int], Speaker]) -> list[Episode]:
         """One episode of each task, with replies that do not come from the model."""
@@ -129,4 +144,7 @@ class Rollouts:
         lanes = min(total, self.recipe.max_concurrent_episodes)
         self.sampler.expect(lanes)
         await asyncio.gather(*(lane() for _ in range(lanes)))
+        if self.recipe.expert:
+            for episode in done.values():
+                charge_for_advice(episode)
         return [done[number] for number in range(total)]

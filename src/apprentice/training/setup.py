@@ -23,7 +23,8 @@ from apprentice.errors import InfrastructureError, UserError
 from apprentice.recipe import Recipe
 from apprentice.runs import checkpoints
 from apprentice.runs.run import Run
-from apprentice.tasks.splits import Splits, Task
+from apprentice.tasks import Splits, Task
+from apprentice.training import memories
 from apprentice.training.episodes import missing_field
 from apprentice.training.rollouts import AgentLoop, Rollouts
 
@@ -42,6 +43,7 @@ def ready_to_play(
     recipe = recipe.prepare(splits)
     if not isinstance(recipe, Recipe) or not (recipe.env or recipe.agent):
         raise UserError("prepare must return a recipe with an env or an agent.")
+    memories.check(recipe, splits)
     with closing(AgentLoop()) as agents:
         lengths = agents.run(_first_prompt_lengths(recipe, chat, planned))
         context = _Context.of(recipe, loading.context_length(config))

@@ -1,0 +1,155 @@
+"""Between episodes: what a task is told from the memory, and what its episode leaves there."""
+
+from __future__ import annotations
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from apprentice.advice.experts import chosen_expert
+from apprentice.advice.memory import Entry, Kind, Memory
+from apprentice.advice.policy import Briefing
+from apprentice.encoder import Vectors
+from apprentice.episode import Episode
+from apprentice.seeds import seed_for
+from apprentice.settings import Settings
+from apprentice.tasks.streams import by_stream, label
+from apprentice.tasks.task import Task
+
+_LOOK_AHEAD = 256
+
+
+@dataclass(frozen=True)
+class Briefed(Task):
+    briefing: Briefing
+
+
+def varied(task: Task, **changes: Any) -> Briefed:
+    assert isinstance(task, Briefed)
+    return replace(task, briefing=replace(task.briefing, asked={}, **changes))
+
+
+@dataclass(frozen=True)
+class _Place:
+    question: str
+    stream: str
+    scope: str
+    position: int
+
+
+def proxy_bonus(beta: float, has_later: bool, earlier: int) -> float:
+    """AGILE's estimate of what one more entry adds to the worth of the memory."""
+    return beta * has_later / (earlier + 1)
+
+
+class Advisor:
+    """Serves one list of tasks with one memory. For a recipe with neither part it does nothing."""
+
+    def __init__(self, settings: Settings, tasks: Sequence[Task], memory: Memory | None):
+        self.settings, self.memory = settings, memory
+        self.expert = chosen_expert(settings.expert) if settings.expert else None
+        self._streams = {
+            name: [_place(settings, task, name, position) for position, task in enumerate(stream)]
+            for name, stream in by_stream(tasks if memory else [], settings.stream_field).items()
+        }
+        ids = (t.id for s in by_stream(tasks, settings.stream_field).values() for t in s)
+        places = (place for stream in self._streams.values() for place in stream)
+        self._places = dict(zip(ids, places, strict=False))
+        self._block = cache(self._encode_block)
+
+    def brief(self, tasks: Sequence[Task], training_key: object = None) -> list[Task]:
+        """Only training, which gives a key for its draws, varies the cost and looks ahead."""
+        settings, trains = self.settings, training_key is not None
+        if not (self.expert or self.memory):
+            return list(tasks)
+        costs = random.Random(seed_for(settings.seed, "costs", training_key))
+        briefed: list[Task] = []
+        for task, (recalled, bonus) in zip(tasks, self._recall(tasks, trains), strict=True):
+            cost = settings.advice_cost
+            if trains and settings.advice_cost_range:
+                cost = round(costs.uniform(*settings.advice_cost_range), 2)
+            reflects = self.memory is not None and settings.reflection
+            briefing = Briefing(task.data, recalled, self.expert, cost, False, reflects, bonus)
+            briefed.append(Briefed(task.id, task.data, briefing))
+        return briefed
+
+    def remember(self, episodes: Sequence[Episode]) -> None:
+        """The stream goes on from each group's first scored episode, as if it were the only one."""
+        if not self.memory:
+            return
+        firsts = {e.group: e for e in reversed(episodes) if e.outcome is not None}
+        entries = []
+        for _, episode in sorted(firsts.items()):
+            place = vars(self._places[episode.task_id])
+            # Only the last advice can be the answer to the task's question.
+            answers = [consultation.answer for consultation in episode.consultations[-1:]]
+            entries += [Entry("answer", text=text, **place) for text in answers if text]
+            lessons = (consultation.lesson for consultation in episode.consultations)
+            entries += [Entry("lesson", text=text, **place) for text in lessons if text]
+        self.memory.add(entries)
+
+    def _recall(
+        self, tasks: Sequence[Task], trains: bool
+    ) -> list[tuple[list[tuple[Entry, float]], float]]:
+        """For each task, the entries that it is shown, and its bonus for asking."""
+        recalled: list[list[tuple[Entry, float]]] = [[] for _ in tasks]
+        bonuses = [0.0] * len(tasks)
+        if self.memory:
+            places = [self._places[task.id] for task in tasks]
+            vectors = self.memory.vectors([place.question for place in places])
+            numbers = defaultdict(list)
+            for number, place in enumerate(places):
+                numbers[place.stream].append(number)
+            kinds: list[Kind] = ["answer", "lesson"] if self.settings.reflection else ["answer"]
+            for kind, stream in ((kind, stream) for kind in kinds for stream in numbers):
+                shelf = self.memory.shelf(kind, stream, vectors.shape[1])
+                rows = shelf.cosines(vectors[numbers[stream]])
+                for number, cosines in zip(numbers[stream], rows, strict=True):
+                    place, above = places[number], self.settings.memory_similarity
+                    scope = place.scope if kind == "answer" else self._reach(place)
+                    ids, found = shelf.matches(cosines, above, scope, place.position)
+                    for best in _largest(found, self.settings.memory_entries):
+                        entry = self.memory.entry(int(ids[best]))
+                        recalled[number].append((entry, min(1.0, float(found[best]))))
+                    if kind == "answer" and trains and self.settings.memory_bonus:
+                        earlier, _ = shelf.matches(
+                            cosines, above, self._reach(place), place.position
+                        )
+                        has_later = self._has_later(place, vectors[number])
+                        bonus = proxy_bonus(self.settings.memory_bonus, has_later, len(earlier))
+                        bonuses[number] = bonus
+        return list(zip(recalled, bonuses, strict=True))
+
+    def _reach(self, place: _Place) -> str | None:
+        """The scope of the tasks that can gain from this one's advice, or None for all."""
+        return None if self.settings.share_lessons and self.settings.reflection else place.scope
+
+    def _has_later(self, place: _Place, vector: Vectors) -> bool:
+        stream, reach = self._streams[place.stream], self._reach(place)
+        for start in range(place.position // _LOOK_AHEAD * _LOOK_AHEAD, len(stream), _LOOK_AHEAD):
+            is_alike = self._block(place.stream, start) @ vector > self.settings.memory_similarity
+            alike = (stream[start + index] for index in np.flatnonzero(is_alike))
+            if any(p.position > place.position and reach in (None, p.scope) for p in alike):
+                return True
+        return False
+
+    def _encode_block(self, stream: str, start: int) -> Vectors:
+        # Always the same blocks, since a vector's last bits depend on its batch.
+        assert self.memory is not None
+        places = self._streams[stream][start : start + _LOOK_AHEAD]
+        return self.memory.vectors([place.question for place in places])
+
+
+def _place(settings: Settings, task: Task, stream: str, position: int) -> _Place:
+    question = label(task, settings.question_field, "question_field")
+    return _Place(question, stream, label(task, settings.memory_scope, "memory_scope"), position)
+
+
+def _largest(values: Vectors, count: int) -> list[int]:
+    best = np.argpartition(-values, count)[:count] if len(values) > count else range(len(values))
+    return sorted(best, key=lambda index: (-values[index], index))

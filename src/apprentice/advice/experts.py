@@ -1,0 +1,112 @@
+"""Who answers when the agent asks."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from apprentice.agents.calling import call, call_with_deadline
+from apprentice.episode import Message
+from apprentice.errors import InfrastructureError, UserError, first_line
+from apprentice.terminal import message_text, plain_text
+
+
+@dataclass(frozen=True)
+class Question:
+    task: dict[str, Any]
+    messages: list[Message]
+    """The conversation that the agent was asked to reply to."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    answer: str
+    """It becomes the agent's reply, word for word."""
+    explanation: str = ""
+    """What the agent draws its lesson from."""
+
+
+Expert = Callable[[Question], str | Advice | Awaitable[str | Advice]]
+
+
+def from_dataset(question: Question) -> Advice:
+    answer = question.task["answer"]
+    if isinstance(answer, list | tuple) and answer:  # several, that are each right
+        answer = answer[0]
+    if answer is None:
+        raise ValueError("the task's answer is missing (None)")
+    return Advice(str(answer), str(question.task.get("explanation") or ""))
+
+
+_one_question_at_a_time = threading.Lock()
+
+
+def at_terminal(question: Question) -> str:
+    with _one_question_at_a_time:
+        turns = (f"{m['role']}: {message_text(m)}" for m in question.messages)
+        print(plain_text("\n".join(["\nThe agent asks for advice.", *turns])), file=sys.stderr)
+        answer = ""
+        while not answer.strip():
+            print("Your answer: ", end="", file=sys.stderr, flush=True)
+            if not (answer := sys.stdin.readline()):
+                raise InfrastructureError("nobody is at the terminal: its input has ended")
+        return answer
+
+
+class OpenAIExpert:
+    """A model behind an OpenAI-compatible API. It reads the conversation, and has no tools."""
+
+    def __init__(self, model: str, base_url: str | None = None, api_key: str | None = None):
+        try:
+            import openai
+        except ImportError:
+            raise UserError(
+                'An OpenAI-compatible expert needs an extra: pip install ".[openai]"'
+            ) from None
+        base_url = base_url or os.environ.get("OPENAI_BASE_URL")
+        key = api_key or os.environ.get("OPENAI_API_KEY")
+        if not (key or base_url):
+            raise UserError(f"Set OPENAI_API_KEY or OPENAI_BASE_URL for the expert {model}.")
+        self.model, self._key, self._failure = model, key, openai.OpenAIError
+        # Local servers need no key, but the client insists on one. Retrying is `consult`'s job.
+        self._client = openai.OpenAI(base_url=base_url, api_key=key or "none", max_retries=0)
+
+    def __call__(self, question: Question) -> str:
+        # Servers refuse calls to tools that a request does not declare, so these go as text.
+        messages: list[Any] = [
+            {"role": "user" if m["role"] == "tool" else m["role"], "content": message_text(m)}
+            for m in question.messages
+        ]
+        try:
+            completion = self._client.chat.completions.create(model=self.model, messages=messages)
+        except self._failure as error:
+            cause = first_line(error).replace(self._key or "\0", "[key]")  # it is kept in the run
+            raise InfrastructureError(f"the expert {self.model} failed: {cause}") from None
+        choice = completion.choices[0]
+        if choice.finish_reason in ("length", "content_filter"):
+            raise InfrastructureError(f"the expert's reply was cut off ({choice.finish_reason})")
+        return choice.message.content or ""
+
+
+def chosen_expert(setting: str | Expert) -> Expert:
+    if not isinstance(setting, str):
+        return setting
+    named: dict[str, Expert] = {"dataset": from_dataset, "terminal": at_terminal}
+    return named.get(setting) or OpenAIExpert(setting.removeprefix("openai:"))
+
+
+async def consult(expert: Expert, question: Question) -> Advice:
+    # A person takes their time and one question after another, so only the episode's limit holds.
+    given = await (call if expert is at_terminal else call_with_deadline)(expert, question)
+    advice = given if isinstance(given, Advice) else Advice(given)
+    if not (isinstance(advice.answer, str) and advice.answer.strip()):
+        raise InfrastructureError(f"the expert must answer with text, and gave {advice.answer!r}")
+    return Advice(_as_text(advice.answer), _as_text(str(advice.explanation or "")))
+
+
+def _as_text(text: str) -> str:
+    return text.strip().encode(errors="replace").decode()  # SQLite refuses lone surrogates

@@ -1,0 +1,175 @@
+"""A policy that reads its memory and may hand a turn to the expert. Its caller need not know."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Hashable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from apprentice.advice.experts import Advice, Expert, Question, consult
+from apprentice.advice.memory import Entry
+from apprentice.agents.policy import LimitReached, Policy, Reply
+from apprentice.agents.tool import Tool, ToolLike, schemas
+from apprentice.chat.messages import NOTE, ToolCall, ToolSchema, assistant_message, shorten
+from apprentice.episode import REFLECTION, Consultation, Episode, Message
+from apprentice.errors import UserError
+from apprentice.seeds import digest
+
+
+def ask_expert() -> None:
+    """Let the expert answer."""
+
+
+ASK = Tool(ask_expert)
+AWAY = "The expert is away."
+LESSON_REQUEST = "Write a short lesson for similar questions."
+UNUSABLE_LESSON_COST = 0.1
+_LONGEST_NOTE = 1000
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """All that a task's episodes know of the memory. It is read before any of them starts."""
+
+    task: dict[str, Any]
+    recalled: Sequence[tuple[Entry, float]] = ()
+    """Entries with their similarity to the question."""
+    expert: Expert | None = None
+    cost: float = 0.0
+    is_away: bool = False
+    """The expert is on offer as in training, but will not answer."""
+    reflects: bool = False
+    bonus: float = 0.0
+    """What storing this task's answer is worth to later tasks."""
+    asked: dict[str, asyncio.Future[Advice]] = field(default_factory=dict, compare=False)
+
+    async def advice(self, messages: Sequence[Message]) -> Advice:
+        """The episodes of a group that ask the same thing trouble the expert once."""
+        assert self.expert is not None
+        if (key := digest(messages)) not in self.asked:
+            question = Question(deepcopy(self.task), deepcopy(list(messages)))
+            self.asked[key] = asyncio.ensure_future(consult(self.expert, question))
+        return await asyncio.shield(self.asked[key])
+
+    def note(self, most_entries: int) -> str:
+        """The cost comes last, so that prompts at different costs share all that is before it."""
+        lines = [
+            f"Lesson ({similarity:.0%} alike): {_line(entry.text)}"
+            if entry.kind == "lesson"
+            else f"Earlier ({similarity:.0%} alike): {_line(entry.question)} "
+            f"Answer: {_line(entry.text)}"
+            for entry, similarity in self.recalled[:most_entries]
+        ]
+        if self.expert:
+            lines.append(AWAY if self.is_away else f"Asking costs {self.cost:g}.")
+        return "\n\n" + "\n".join(lines) if lines else ""
+
+
+def _line(text: str) -> str:
+    """An entry stays on its own line, so that it cannot pose as another, or as the cost."""
+    return shorten(" ".join(text.split()), _LONGEST_NOTE)
+
+
+class AdvisedPolicy(Policy):
+    def __init__(self, briefing: Briefing, *arguments: Any):
+        super().__init__(*arguments)
+        self.briefing = briefing
+        self._note, self._note_at = "", -1
+
+    async def act(
+        self,
+        messages: Sequence[Message],
+        *,
+        tools: Sequence[ToolLike | ToolSchema] = (),
+        role: str = "agent",
+        state: Hashable | None = None,
+        uses_turn: bool = True,
+    ) -> Reply:
+        """If the model asks, the reply's text is the expert's, and its step is the asking."""
+        offered = self._with_expert(tools)
+        shown = self._with_note(messages, offered)
+        while True:
+            reply = await super().act(
+                shown, tools=offered, role=role, state=state, uses_turn=uses_turn
+            )
+            asks = [call for call in reply.calls if call.name == ASK.name and not call.error]
+            if not (asks and self.briefing.expert and uses_turn):
+                return reply
+            shown = [*shown, assistant_message(reply.text, asks[:1])]
+            if not self.briefing.is_away:
+                return await self._take_advice(messages, shown, offered, reply, asks[0])
+            shown.append(asks[0].result(f"{AWAY} Answer yourself."))
+
+    def prompt_ids(
+        self, messages: Sequence[Message], tools: Sequence[ToolLike | ToolSchema] = ()
+    ) -> list[int]:
+        offered = self._with_expert(tools)
+        return super().prompt_ids(self._with_note(messages, offered), offered)
+
+    async def _take_advice(
+        self,
+        messages: Sequence[Message],
+        shown: list[Message],
+        tools: list[ToolSchema],
+        asking: Reply,
+        call: ToolCall,
+    ) -> Reply:
+        # Recorded first, so that an agent that swallows the expert's failure still goes unscored.
+        self.episode.consultations.append(record := Consultation(self.briefing.cost))
+        advice = await self.briefing.advice(messages)
+        record.answer = advice.answer
+        result = call.result("\n".join(filter(None, [advice.answer, advice.explanation])))
+        if self.briefing.reflects:
+            request = result | {NOTE: f"\n\n{LESSON_REQUEST}"}
+            record.lesson = await self._reflect([*shown, request], tools)
+        if self.briefing.bonus and record is self.episode.consultations[0]:
+            asking.reward(self.briefing.bonus, "memory")
+        answer = assistant_message(advice.answer)
+        self.episode.messages = deepcopy([*self.as_shown(shown, tools), result, answer])
+        return Reply(advice.answer, [], answer, asking.step)
+
+    async def _reflect(self, messages: list[Message], tools: list[ToolSchema]) -> str:
+        self.turns_left += 1  # asking may have used the last turn
+        try:
+            lesson = await super().act(messages, tools=tools, role=REFLECTION, uses_turn=False)
+        except LimitReached:  # no room for a lesson, which does not spoil the answer
+            return ""
+        finally:
+            self.turns_left -= 1
+        if lesson.cut_off or lesson.calls or not lesson.text.strip():
+            lesson.reward(-UNUSABLE_LESSON_COST, "lesson")
+            return ""
+        return lesson.text.strip()
+
+    def _with_expert(self, tools: Sequence[ToolLike | ToolSchema]) -> list[ToolSchema]:
+        own = schemas(tools)
+        if self.briefing.expert and any(t.get("function", t)["name"] == ASK.name for t in own):
+            raise UserError(f"A recipe with an expert cannot have its own tool {ASK.name}.")
+        return [*own, ASK.schema] if self.briefing.expert else own
+
+    def _with_note(self, messages: Sequence[Message], tools: list[ToolSchema]) -> list[Message]:
+        """The note stays where it first stood, so that a growing conversation keeps its prefix."""
+        if self._note_at < 0:
+            self._note_at = len(messages) - 1
+            for count in reversed(range(len(self.briefing.recalled) + 1)):
+                self._note = self.briefing.note(count)
+                if not count or super().prompt_ids(self._with_note(messages, tools), tools):
+                    break
+        places = [i for i, message in enumerate(messages) if message["role"] != "assistant"]
+        at = self._note_at if self._note_at in places else places[-1]
+        noted = {**messages[at], NOTE: self._note + messages[at].get(NOTE, "")}
+        return [*messages[:at], noted, *messages[at + 1 :]]
+
+
+def charge_for_advice(episode: Episode) -> None:
+    """Turn a scored episode's outcome into its score."""
+    if episode.outcome is not None:
+        cost = sum(consultation.cost for consultation in episode.consultations)
+        episode.metrics |= {
+            "accuracy": episode.outcome,
+            "advice_rate": float(bool(episode.consultations)),
+        }
+        episode.outcome -= cost
+        episode.role_outcomes = {role: v - cost for role, v in episode.role_outcomes.items()}

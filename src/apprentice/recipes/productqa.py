@@ -1,0 +1,175 @@
+"""Answer shoppers' questions (ProductQA), with a memory, SQL and an expert.
+
+`tasks` and `eval_tasks` take a product group's folder, or a folder of groups. Each group is a
+stream. The outcome is the score: accuracy, less the cost of advice.
+"""
+
+import html
+import json
+import re
+import sqlite3
+import textwrap
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from apprentice import Recipe, Score, ToolCall, ToolEnv, UserError
+from apprentice.tasks import Splits, read_records
+from apprentice.tools import Database
+
+Task = dict[str, Any]
+
+NOTHING = "none"
+ASIN = re.compile(r"\b(?=[A-Z]*\d)[A-Z\d]{10}\b")
+
+
+def read_questions(source: str) -> Iterator[Task]:
+    folder = Path(source)
+    files = [folder / "qa.jsonl"] if (folder / "qa.jsonl").exists() else folder.glob("*/qa.jsonl")
+    if not (groups := sorted(file.parent for file in files)):
+        raise UserError(
+            f"{source} holds no ProductQA group, which is a folder with qa.jsonl, metadata.json "
+            "and schema.json. Get them from data/ in github.com/bytarnish/AGILE, and set tasks "
+            "and eval_tasks."
+        )
+    for group in groups:
+        try:
+            parts = [json.loads((group / f).read_bytes()) for f in ("schema.json", "metadata.json")]
+            catalogue = json.dumps(parts)  # as text, which all its tasks can share and none change
+            for record in read_records(group / "qa.jsonl"):
+                yield _task(record, group.name, catalogue)
+        except (KeyError, TypeError, ValueError, AttributeError, sqlite3.Error) as error:
+            raise UserError(f"{group} is not laid out as a ProductQA group ({error!r}).") from None
+
+
+def _task(record: dict[str, Any], group: str, catalogue: str) -> Task:
+    extra, answer = record.get("extra_data") or {}, record["short_answer"]
+    task = {
+        "id": f"{group}/{record['id']}",
+        "group": group,
+        "catalogue": catalogue,
+        "asin": record["asin"],
+        "type": record["type"],
+        "question": record["question"].strip(),
+    }
+    if task["asin"] not in opened(catalogue).products:
+        raise ValueError(f"{task['id']} is about {task['asin']}, which metadata.json lacks")
+    if record["type"] != "search_qa":
+        lesson = _opening(extra.get("knowledge") or record["long_answer"])
+        explanation = _opening(record["long_answer"])
+        return task | {"answer": answer.strip(), "explanation": explanation, "lesson": lesson}
+    matches = [product["asin"] for product in answer]
+    # The references are MySQL's, and name the table after the group.
+    query = re.sub(
+        r'"([^"]*)"', lambda text: "'{}'".format(text[1].replace("'", "''")), extra["sql"]
+    )
+    query = re.sub(r"FROM `?\w+`?", "FROM products", query).rstrip("; ")
+    answer = matches[0] if matches else NOTHING
+    return task | {"answer": answer, "matches": matches, "query": query, "explanation": query}
+
+
+def _opening(text: str) -> str:
+    return textwrap.shorten(re.split(r"(?<=\w{3}[.!]) (?=[A-Z])", text)[0], 140, placeholder="")
+
+
+class Catalogue:
+    """A group's products."""
+
+    def __init__(self, text: str):
+        self.schema, self.products = json.loads(text)
+        # Features with a unit are numbers stored as text, which would sort 9 after 10.
+        columns = {"title": "TEXT"} | {
+            name: "NUMERIC" if "unit" in feature else "TEXT COLLATE NOCASE"
+            for name, feature in self.schema.items()
+        }
+        declared = ", ".join(f'"{_column(name)}" {kind}' for name, kind in columns.items())
+        with closing(sqlite3.connect(":memory:")) as db:
+            db.execute(f"CREATE TABLE products (product_id TEXT, {declared})")
+            db.executemany(
+                f"INSERT INTO products VALUES (?{', ?' * len(columns)})",
+                [[asin, *map(product.get, columns)] for asin, product in self.products.items()],
+            )
+            self.database = Database(db.serialize(), max_rows=3)
+
+    def describe(self, asin: str) -> str:
+        product = self.products[asin]
+        known = (f"{_column(k)}={product[k]}" for k in self.schema if product.get(k) is not None)
+        return f"{html.unescape(product['title'])}\n{', '.join(known)}"
+
+    def choices(self) -> str:
+        listed = {name: feature.get("choices") for name, feature in self.schema.items()}
+        return "".join(f"{_column(k)}: {', '.join(v)}\n" for k, v in listed.items() if v)
+
+
+opened = cache(Catalogue)
+
+
+def _column(feature: str) -> str:
+    return re.sub(r"\W", "_", feature.lower())
+
+
+def grade(answer: str, task: Task) -> Score:
+    if task["type"] != "search_qa":
+        right = answer.lower().split() == task["answer"].lower().split()
+        return Score(float(right), {f"{task['type']}/accuracy": right})
+    found, gave_up = set(ASIN.findall(answer)), answer.lower().strip(". ") == NOTHING
+    right = bool(found) and found <= set(task["matches"]) if task["matches"] else gave_up
+    # A sixth of searches have no match, so giving up is right for free. This shows it happening.
+    return Score(float(right), {"search_qa/accuracy": right, "search_qa/none": gave_up})
+
+
+class ProductQA(Recipe):
+    sql: bool = True
+    """Whether the agent may query the group's products."""
+    list_choices: bool = False
+    """Whether the prompt lists each feature's values: better queries, for some 300 tokens."""
+
+    def prepare(self, splits: Splits) -> Self:
+        return self.with_settings(env=self.environment, demonstrator=self.demonstrate)
+
+    def environment(self, task: Task) -> ToolEnv:
+        catalogue = opened(task["catalogue"])
+        # From what all questions share to what one has alone, so that the tree computes it once.
+        prompt = (
+            f"{catalogue.choices() if self.list_choices else ''}"
+            f"Product: {catalogue.describe(task['asin'])}\n\n{task['question']}"
+        )
+        return ToolEnv(
+            prompt,
+            [catalogue.database.sql] if self.sql else [],
+            system="Answer in a word or two. Recommend a product_id from table products, or none.",
+            outcome=lambda answer: grade(answer, task),
+        )
+
+    def demonstrate(self, task: Task) -> Iterator[ToolCall | str]:
+        answer = task["answer"]
+        if self.sql and "query" in task:
+            yield ToolCall("sql", {"query": task["query"]})
+            shown = ASIN.findall(opened(task["catalogue"]).database.sql(task["query"]))
+            answer = next((asin for asin in shown if asin in task["matches"]), answer)
+        yield answer
+
+
+recipe = ProductQA(
+    model="HuggingFaceTB/SmolLM2-135M-Instruct",
+    tasks="productqa/train",
+    eval_tasks="productqa/test",
+    reader=read_questions,
+    eval_limit=2000,
+    expert="dataset",
+    advice_cost_range=(0.1, 0.5),
+    memory=True,
+    stream_field="group",
+    stream_batch=16,
+    memory_scope="asin",
+    share_lessons=True,
+    imitation_examples=1600,
+    algorithm="ppo",
+    updates=20,
+    tasks_per_update=16,
+    group_size=4,
+    max_turns=3,
+    max_turn_tokens=64,
+)

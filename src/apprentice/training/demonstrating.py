@@ -1,0 +1,94 @@
+"""The demonstrator's episodes, and with an expert, the asking that goes beside them.
+
+A demonstrator never has to decide when to ask. Each of its replies is imitated with weight 1, and
+asking in its place with weight 1 - cost. The best fit then finds asking likelier than an answer
+exactly when that answer's chance of being right is below 1 - cost, which is when asking pays.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+
+from apprentice.advice.advisor import Advisor, Briefed, varied
+from apprentice.advice.experts import Advice, Question, from_dataset
+from apprentice.agents.policy import Speaker, Turn
+from apprentice.episode import REFLECTION, Episode, Step
+from apprentice.seeds import seed_for
+from apprentice.tasks import Task
+from apprentice.training.rollouts import Rollouts
+from apprentice.training.scripts import asking, demonstrating
+
+_SHARE_REMEMBERED = 0.5
+_SHARE_WITH_EXPERT_AWAY = 0.25
+
+
+def weighted(step: Step, weight: float = 1.0) -> Step:
+    step.advantages = [weight] * len(step.action_ids)
+    return step
+
+
+def demonstrated(rollouts: Rollouts, advisor: Advisor, tasks: Sequence[Task]) -> list[Episode]:
+    """An episode for each task, whose steps are all that is to be imitated of it."""
+    recipe, episodes = rollouts.recipe, []
+    size = recipe.tasks_per_update if advisor.memory else len(tasks)
+    for start in range(0, len(tasks), size):
+        briefed = advisor.brief(tasks[start : start + size], ("imitation", start))
+        solved = _solve(rollouts, briefed)
+        if recipe.expert:
+            chance = random.Random(seed_for(recipe.seed, "demonstrated advice", start)).random
+            pairs = list(zip(briefed, solved, strict=True))
+            if advisor.memory:
+                _add_advice(rollouts, advisor, [p for p in pairs if chance() < _SHARE_REMEMBERED])
+            _add_absence(rollouts, [p for p in pairs if chance() < _SHARE_WITH_EXPERT_AWAY])
+        episodes += solved
+    return episodes
+
+
+def _solve(rollouts: Rollouts, tasks: Sequence[Task]) -> list[Episode]:
+    alternatives: list[list[Step]] = [[] for _ in tasks]
+
+    def speaker(number: int) -> Speaker:
+        task = tasks[number]
+        solve = demonstrating(rollouts.recipe, rollouts.chat, task)
+        briefing = task.briefing if isinstance(task, Briefed) else None
+        if not briefing or not briefing.expert or briefing.is_away or briefing.cost >= 1:
+            return solve
+
+        async def speak(turn: Turn) -> Step:
+            if turn.uses_turn:
+                ask = await asking(rollouts.chat)(turn)
+                alternatives[number].append(weighted(ask, 1 - briefing.cost))
+            return await solve(turn)
+
+        return speak
+
+    episodes = rollouts.script(tasks, speaker)
+    for episode, others in zip(episodes, alternatives, strict=True):
+        episode.steps = [*map(weighted, episode.steps), *others]
+    return episodes
+
+
+def _add_advice(rollouts: Rollouts, advisor: Advisor, pairs: list[tuple[Task, Episode]]) -> None:
+    """Fill the memory and show reflection. The demonstrator stands in for a costly expert."""
+    tasks, lessons, solved = [], [], []
+    for task, episode in pairs:
+        if answer := next((step.text for step in episode.steps if step.text.strip()), None):
+            advice = Advice(answer, str(task.data.get("explanation") or ""))
+            if rollouts.recipe.expert == "dataset":
+                advice = from_dataset(Question(task.data, []))
+            tasks.append(varied(task, expert=lambda _, advice=advice: advice))
+            restated = f"{task.data[rollouts.recipe.question_field]} {answer}"
+            lessons.append(str(task.data.get("lesson") or advice.explanation or restated))
+            solved.append(episode)
+    asked = rollouts.script(tasks, lambda number: asking(rollouts.chat, lessons[number]))
+    advisor.remember(asked)
+    for episode, other in zip(solved, asked, strict=True):
+        episode.steps += [weighted(step) for step in other.steps if step.role == REFLECTION][:1]
+
+
+def _add_absence(rollouts: Rollouts, pairs: list[tuple[Task, Episode]]) -> None:
+    """Show answering alone, without which the never-ask baseline would be unfairly weak."""
+    alone = _solve(rollouts, [varied(task, is_away=True, recalled=()) for task, _ in pairs])
+    for (_, episode), other in zip(pairs, alone, strict=True):
+        episode.steps += other.steps if other.error is None else []

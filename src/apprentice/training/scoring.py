@@ -1,0 +1,128 @@
+"""What `apprentice eval` does: score a recipe's model, or a run."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from apprentice.episode import Episode
+from apprentice.errors import UserError
+from apprentice.recipe import Recipe
+from apprentice.recipe_file import built_in, load_recipe
+from apprentice.runs import checkpoints
+from apprentice.runs.plot import plot_cost_curve
+from apprentice.runs.run import Run
+from apprentice.runs.writer import describe
+from apprentice.tasks import Splits, Task
+from apprentice.training import memories
+from apprentice.training.baselines import always_ask, baselines, never_ask
+from apprentice.training.evaluation import evaluate
+from apprentice.training.rollouts import Rollouts
+from apprentice.training.setup import ready_to_play, start_from_earlier_run
+from apprentice.training.statistics import paired_gain, summarize
+
+log = logging.getLogger(__name__)
+
+
+def evaluate_recipe(recipe: Recipe) -> dict[str, Any]:
+    """The score of a recipe's model as it is."""
+    splits = recipe.split_tasks()
+    tasks = splits.evaluation
+    with ready_to_play(recipe, splits, tasks) as rollouts:
+        start_from_earlier_run(recipe, rollouts.sampler.model)
+        episodes = evaluate(rollouts, tasks, 0, memories.at_start(rollouts.recipe), "the model")
+        return summarize(episodes) | baselines(rollouts, tasks, 0)
+
+
+def evaluate_run(
+    run: Run, overrides: Mapping[str, Any], recipe_file: str | None = None, best: bool = False
+) -> dict[str, Any]:
+    """A run's score, with `before` for the policy as RL began and the paired `gain`."""
+    recipe, splits = _as_trained(run, overrides, recipe_file)
+    latest, tasks = run.checkpoint(best), splits.evaluation
+    with ready_to_play(recipe, splits, tasks, run.template) as rollouts:
+        before, _ = _play_checkpoint(rollouts, run.checkpoint_folder(0), tasks, "before")
+        after, update = _play_checkpoint(rollouts, latest, tasks, "after")
+        others = baselines(rollouts, tasks, update)
+    return (
+        summarize(after)
+        | {"before": summarize(before), "gain": paired_gain(before, after)}
+        | others
+    )
+
+
+def evaluate_costs(
+    run: Run,
+    costs: Sequence[float],
+    overrides: Mapping[str, Any],
+    recipe_file: str | None = None,
+    best: bool = False,
+) -> list[dict[str, Any]]:
+    """One model's score at each cost of advice. The curve is saved in the run folder."""
+    recipe, splits = _as_trained(run, overrides, recipe_file)
+    folder, tasks, scores = run.checkpoint(best), splits.evaluation, []
+    if not recipe.expert:
+        raise UserError("--costs is for a run with an expert.")
+    for cost in costs:
+        recipe.with_settings(advice_cost=cost)  # a bad one is refused before any work
+    with ready_to_play(recipe, splits, tasks, run.template) as rollouts:
+        for cost in sorted(set(costs)):
+            rollouts.recipe = rollouts.recipe.with_settings(advice_cost=cost)
+            episodes, update = _play_checkpoint(rollouts, folder, tasks, f"cost {cost:g}")
+            others = {"always_ask": always_ask(rollouts, tasks)}
+            scores.append({"cost": cost, **summarize(episodes), "baselines": others})
+        alone = never_ask(rollouts, tasks, update)
+    for score in scores:
+        score["baselines"]["never_ask"] = alone
+    plot_cost_curve(run, scores)
+    return scores
+
+
+def _play_checkpoint(
+    rollouts: Rollouts, folder: Path, tasks: Sequence[Task], name: str
+) -> tuple[list[Episode], int]:
+    recipe = rollouts.recipe
+    update = checkpoints.load(folder, rollouts.sampler.model)["update"]
+    trained = memories.of_checkpoint(recipe, folder) if recipe.eval_memory == "trained" else None
+    return evaluate(rollouts, tasks, update, memories.for_evaluation(recipe, trained), name), update
+
+
+def _as_trained(
+    run: Run, overrides: Mapping[str, Any], recipe_file: str | None
+) -> tuple[Recipe, Splits]:
+    trained = _recipe_of(run, recipe_file)
+    recipe = trained.with_settings(**overrides)
+    fixed = ["lora_rank", "thinking"]
+    if recipe.eval_tasks is None:  # another split would put training tasks among the held-out
+        fixed += ["seed", "eval_share", "tasks", "stream_field"]
+    for name in fixed:
+        if getattr(recipe, name) != getattr(trained, name):
+            hint = " To score other tasks, set eval_tasks." if name in fixed[2:] else ""
+            raise UserError(f"{name} cannot change when a run is evaluated.{hint}")
+    splits = recipe.split_tasks()
+    now = describe(recipe, splits)
+    same_tasks = now["fingerprints"]["tasks"] == run.info["fingerprints"]["tasks"]
+    if recipe.eval_tasks is None and not same_tasks:
+        raise UserError(
+            "The tasks have changed since training, so the held-out ones are no longer known. "
+            "Restore them, or set eval_tasks."
+        )
+    chosen = overrides.keys() & {"eval_tasks", "eval_limit", "seed"}
+    if not chosen and now["fingerprints"]["eval_tasks"] != run.info["fingerprints"]["eval_tasks"]:
+        log.warning("These are not the evaluation tasks that the run's summary was scored on.")
+    if run.info["recipe_sha256"] not in (None, now["recipe_sha256"]):
+        log.warning("The recipe file has changed since this run was trained.")
+    return recipe, splits
+
+
+def _recipe_of(run: Run, recipe_file: str | None) -> Recipe:
+    """The run's code from its recipe file, with the settings that it was trained with."""
+    info = run.info
+    file = recipe_file or info["recipe"]
+    if file is None:
+        raise UserError("This run was made from Python, with no recipe file. Give --recipe FILE.")
+    if not recipe_file and file not in built_in() and not Path(file).is_file():
+        raise UserError(f"The run's recipe file {file} is gone. Give --recipe FILE.")
+    return load_recipe(file).with_settings(**info["settings"], **info["sources"])

@@ -1,0 +1,62 @@
+"""Speakers whose replies do not come from the model."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from copy import deepcopy
+
+from apprentice.advice.policy import ASK
+from apprentice.agents.calling import call
+from apprentice.agents.policy import Speaker, Turn
+from apprentice.chat.format import ChatFormat
+from apprentice.chat.messages import ToolCall, assistant_message
+from apprentice.episode import Message, Step
+from apprentice.recipe import DemonstratedReply, Recipe
+from apprentice.tasks import Task
+
+
+def asking(chat: ChatFormat, lesson: str = "") -> Speaker:
+    """Asks the expert at every turn, and says `lesson` in between."""
+
+    async def speak(turn: Turn) -> Step:
+        reply = ToolCall(ASK.name) if turn.uses_turn else lesson
+        return Step(turn.prompt_ids, chat.template.encode_reply(_as_message(reply), turn.tools))
+
+    return speak
+
+
+def demonstrating(recipe: Recipe, chat: ChatFormat, task: Task) -> Speaker:
+    replies: Iterator[DemonstratedReply] | None = None
+
+    def next_reply(messages: list[Message]) -> DemonstratedReply:
+        nonlocal replies
+        assert recipe.demonstrator is not None
+        try:
+            if isinstance(replies, Generator):
+                return replies.send(messages)  # type: ignore[no-any-return]
+            if replies is None:
+                script = recipe.demonstrator(deepcopy(task.data))
+                replies = iter([script] if isinstance(script, str) else script)
+            return next(replies)
+        except StopIteration:
+            raise ValueError(
+                "the demonstrator ran out of replies before the episode ended"
+            ) from None
+
+    async def speak(turn: Turn) -> Step:
+        reply = await call(next_reply, turn.messages)
+        if not turn.uses_turn and not isinstance(reply, str):
+            raise ValueError("a summary is due here, so the demonstrator must give text")
+        action_ids = chat.template.encode_reply(_as_message(reply), turn.tools)
+        return Step(turn.prompt_ids, action_ids)
+
+    return speak
+
+
+def _as_message(reply: object) -> Message:
+    if isinstance(reply, str):
+        return assistant_message(reply)
+    calls = [reply] if isinstance(reply, ToolCall) else reply
+    if not (isinstance(calls, list) and calls and all(isinstance(c, ToolCall) for c in calls)):
+        raise TypeError(f"a demonstrated reply is text, a ToolCall or a list of them: {reply!r}")
+    return assistant_message("", calls)

@@ -1,0 +1,133 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import advised
+import numpy as np
+import pytest
+from advised import prompt, tasks
+from typer.testing import CliRunner
+
+import apprentice
+from apprentice import UserError
+from apprentice.advice.advisor import Advisor
+from apprentice.advice.memory import Entry, Memory
+from apprentice.cli import app
+from apprentice.runs.writer import claimed
+from apprentice.tasks import Task
+
+
+def texts(memory):
+    return [entry.text for entry in memory.entries()]
+
+
+def command(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return result.stdout
+
+
+def test_recall_equals_sentence_transformers_own_search(make, encoder_folder):
+    from sentence_transformers import SentenceTransformer, util
+
+    rng = np.random.default_rng(0)
+    words = "red green blue black white hat coat shoe cost size weight".split()
+    stored = [" ".join(rng.choice(words, 30)) + f" {n}" for n in range(100)]
+    question = "red red red hat hat size"
+    memory = Memory(encoder_folder)
+    memory.add([Entry("answer", text, str(n)) for n, text in enumerate(stored)])
+    asked = [Task(0, {"question": question})]
+    (task,) = Advisor(make(tasks=[{}], memory_entries=4), asked, memory).brief(asked)
+    encoder = SentenceTransformer(encoder_folder)
+    (hits,) = util.semantic_search(encoder.encode(question), encoder.encode(stored), top_k=4)
+    assert [int(entry.text) for entry, _ in task.briefing.recalled] == [
+        h["corpus_id"] for h in hits
+    ]
+    assert [c for _, c in task.briefing.recalled] == pytest.approx([h["score"] for h in hits])
+
+
+@pytest.mark.parametrize(
+    ("second", "kept"),
+    [
+        (Entry("answer", "red  hat 1", "new"), ["new"]),
+        (Entry("answer", "hat, red, 1", "Old"), ["old"]),
+        (Entry("answer", "hat, red, 1", "new"), ["old", "new"]),
+        (Entry("answer", "red hat 2", "old"), ["old", "old"]),
+        (Entry("answer", "blue hat 1", "old"), ["old", "old"]),
+        (Entry("answer", "red hat 1", "new", scope="other"), ["old", "new"]),
+        (Entry("answer", "red hat 1", "new", stream="other"), ["old", "new"]),
+    ],
+)
+def test_only_near_duplicates_merge(encoder_folder, second, kept):
+    memory = Memory(encoder_folder)
+    memory.add([Entry("answer", "red hat 1", "old"), second])
+    assert texts(memory) == kept
+
+
+def test_the_newer_of_two_like_lessons_stays_but_a_correction_outlasts_it(encoder_folder):
+    memory = Memory(encoder_folder)
+    memory.add([Entry("lesson", "q", "hat is red"), Entry("lesson", "r", "hat is not red")])
+    assert texts(memory) == ["hat is not red"]
+    memory.correct(1, "a hat is red")
+    memory.add([Entry("lesson", "s", "hat is never red")])
+    assert texts(memory) == ["a hat is red"]
+
+
+def test_a_persons_edits_reach_the_resumed_run(make, asking, out):
+    stream = tasks("red hat", "blue coat", "red hat blue coat")
+    recipe = make(tasks=stream, eval_tasks=stream, reflection=False, memory_entries=5)
+    run = apprentice.train(recipe.with_settings(checkpoint_every=1), out)
+    assert (
+        command("memory", "list", out, "--containing", "BLUE") == "2 answer blue coat -> secret1x\n"
+    )
+    command("memory", "correct", out, 1, "mended")
+    command("memory", "delete", out, 2)
+    command("memory", "add", out, "coat hat", "added")
+    listed = command("memory", "list", out, "--json").splitlines()
+    assert [json.loads(line)["text"] for line in listed] == ["mended", "added"]
+    for folder in run.checkpoints().values():
+        assert b"secret" not in (folder / "memory.sqlite").read_bytes()
+    with claimed(out), pytest.raises(UserError, match="Another process"):
+        command("memory", "delete", out, 1)
+    with pytest.raises(UserError, match="no entry 2"):
+        command("memory", "delete", out, 2)
+    episode = next(apprentice.train(recipe.with_settings(updates=3), out).episodes(3))
+    shown = prompt(episode.steps[0])
+    assert "mended" in shown and "added" in shown and "secret" not in shown
+
+
+def test_a_memory_written_by_hand_serves_a_recipe_with_no_expert(make, monkeypatch, tmp_path, out):
+    advised.reply_with(monkeypatch, lambda text, _: "seven" if "Answer: seven" in text else "no")
+    stream = [{"question": "red hat size?", "answer": "seven"}]
+    recipe = make(tasks=stream, eval_tasks=stream, expert=None, start_memory=tmp_path / "m.sqlite")
+    command(
+        "memory", "add", recipe.start_memory, "red hat", "seven", "--encoder", recipe.memory_encoder
+    )
+    assert apprentice.train(recipe, out).summary["after"]["outcome"] == 1
+    with pytest.raises(UserError, match="need memory_encoder="):
+        apprentice.train(recipe.with_settings(memory_encoder="other"), tmp_path / "other")
+
+
+def test_other_files_are_refused_and_left_alone(tmp_path):
+    (tmp_path / "notes.txt").write_text("my notes " * 100)
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as db:
+        db.execute("CREATE TABLE orders (id)")
+    for name in ("notes.txt", "shop.db"):
+        before = (tmp_path / name).read_bytes()
+        with pytest.raises(UserError, match="as a memory"):
+            command("memory", "add", tmp_path / name, "question", "answer")
+        assert (tmp_path / name).read_bytes() == before
+
+
+def test_the_cost_curve(make, asking, tmp_path, out):
+    stream = tasks("red hat", "blue coat")
+    recipe = make(tasks=stream, eval_tasks=stream, updates=0)
+    run = apprentice.train(recipe, out)
+    file = tmp_path / "again.py"
+    file.write_text(
+        f"import advised\nrecipe = advised.recipe('m', 'e', tasks={stream}, eval_tasks={stream})"
+    )
+    scores = json.loads(command("eval", out, "--recipe", file, "--costs", "0.5,0.1", "--json"))
+    assert [(s["cost"], s["outcome"]) for s in scores["costs"]] == [(0.1, 0.9), (0.5, 0.5)]
+    assert scores["costs"][1]["baselines"]["always_ask"]["outcome"] == 0.5
+    assert run.cost_plot_file.stat().st_size
+    assert "never ask" in command("eval", out, "--recipe", file)

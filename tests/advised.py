@@ -1,0 +1,67 @@
+"""The real loop around an agent whose replies are scripted."""
+
+from contextlib import contextmanager
+
+import scripted
+
+from apprentice import Recipe, ToolEnv
+from apprentice.rewards import exact_match
+from apprentice.training.loop import Trainer
+from apprentice.training.setup import ready_to_play
+
+ASK = "<call>ask_expert {}"
+
+
+def env(task):
+    return ToolEnv(task["question"], outcome=lambda answer: exact_match(answer, task["answer"]))
+
+
+def tasks(*questions, prefix="secret", **fields):
+    """Every answer is unique, so a prompt shows whose answers it was given."""
+    return [
+        {"id": f"{prefix}{n}", "question": question, "answer": f"{prefix}{n}x", **fields}
+        for n, question in enumerate(questions)
+    ]
+
+
+def recipe(model, encoder, **settings):
+    defaults = {"env": env, "expert": "dataset", "memory": True, "device": "cpu", "lora_rank": 2}
+    sizes = {"updates": 2, "tasks_per_update": 1, "group_size": 2, "max_turn_tokens": 40}
+    return Recipe(model=model, memory_encoder=encoder, **defaults | sizes | settings)
+
+
+def prompt(step):
+    return scripted.CHAT.template.decode(step.prompt_ids)
+
+
+def reply_with(monkeypatch, choose):
+    """Replace sampling by `choose(prompt, seed)`. Everything around it stays real."""
+    from concurrent.futures import Future
+
+    from apprentice import Step
+
+    tokenizer = scripted.CHAT.template.tokenizer
+
+    def submit(self, prompt_ids, max_tokens, temperature, seed):
+        text = choose(tokenizer.decode(prompt_ids), seed)
+        cut_off = isinstance(text, scripted.CutOff)
+        ids = tokenizer.encode(text, add_special_tokens=False)
+        future = Future()
+        ids += [] if cut_off else [tokenizer.eos_token_id]
+        future.set_result(Step(prompt_ids, ids, cut_off=cut_off))
+        return future
+
+    monkeypatch.setattr("apprentice.engine.sampler.Sampler.submit", submit)
+
+
+def always_asking(prompt, seed):
+    if "Write a short lesson" in prompt:
+        return "red hat lesson " + prompt.rpartition("Result: ")[2].split()[0]
+    return "unsure" if "is away" in prompt else ASK
+
+
+@contextmanager
+def trainer(recipe):
+    splits = recipe.split_tasks()
+    with ready_to_play(recipe, splits, []) as rollouts:
+        yield Trainer(rollouts, splits)
