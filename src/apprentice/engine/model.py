@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from peft import LoraConfig, get_peft_model
 from torch import Tensor
 from transformers import PreTrainedModel
-from transformers.pytorch_utils import Conv1D
 
 from apprentice.engine.attention import TREE_ATTENTION, AttentionPlan, KeyValueStore
+from apprentice.engine.lora import add_lora
 from apprentice.engine.tree import Branch, TokenTree
 from apprentice.errors import UserError, first_line
 
@@ -48,7 +47,7 @@ class Model:
         self.bytes_per_token = 0
         """What the sampler's cache holds for one token."""
         self.shares_prefixes = self._adopt_tree_attention()
-        self.adapter: Any = _add_lora(network, lora_rank, seed) if lora_rank else None
+        self.adapter: Any = add_lora(network, lora_rank, seed) if lora_rank else None
         self.trainable = {name: p for name, p in network.named_parameters() if p.requires_grad}
 
     def autocast(self) -> AbstractContextManager[Any]:
@@ -167,23 +166,6 @@ class Model:
         except Exception:
             self.network.set_attn_implementation(original)
             raise
-
-
-def _add_lora(network: PreTrainedModel, rank: int, seed: int) -> Any:
-    config = LoraConfig(
-        r=rank,
-        lora_alpha=2 * rank,
-        target_modules="all-linear",
-        fan_in_fan_out=any(isinstance(module, Conv1D) for module in network.modules()),
-        task_type="CAUSAL_LM",
-    )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        try:
-            # This changes the network in place, and keeps the adapter in fp32 over a bf16 base.
-            return get_peft_model(network, config).eval()
-        except ValueError as error:
-            raise UserError(f"LoRA does not fit this model; set lora_rank=0. {error}") from None
 
 
 def _fingerprint(network: PreTrainedModel) -> str:

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from peft.tuners import lora
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from apprentice.engine.lora import is_plain_lora
 from apprentice.engine.model import Model
 
 _FEW_ROWS = 128
@@ -21,13 +21,17 @@ _FEW_ROWS = 128
 
 @contextmanager
 def _forwards(replacements: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[None]:
+    earlier = {module: vars(module).get("forward") for module in replacements}
     for module, forward in replacements.items():
         module.forward = forward
     try:
         yield
     finally:
-        for module in replacements:
-            del module.forward
+        for module, own in earlier.items():
+            if own:
+                module.forward = own
+            else:
+                del module.forward
 
 
 def merged_for_sampling(model: Model) -> AbstractContextManager[None]:
@@ -40,7 +44,8 @@ def merged_for_sampling(model: Model) -> AbstractContextManager[None]:
     if model.device.type == "cpu" and model.dtype == torch.float32:
         with torch.no_grad():
             for module in model.network.modules():
-                if type(module) is lora.Linear and type(base := module.base_layer) is nn.Linear:
+                if is_plain_lora(module):
+                    base = module.base_layer
                     weight = module.get_delta_weight("default").add_(base.weight)
                     merged[module] = partial(_linear, weight, base.bias)
                 elif type(module) is nn.Linear:
