@@ -72,15 +72,23 @@ class Step:
     def reward(self) -> float:
         return math.fsum(self.rewards.values())
 
+    def add_reward(self, value: float, name: str) -> None:
+        if name == "outcome":
+            raise ValueError('"outcome" is not a process reward: return it as the outcome')
+        self.rewards[name] = self.rewards.get(name, 0.0) + finite(value, f"reward {name!r}")
+
 
 @dataclass
 class Consultation:
     """One question to the expert."""
 
     cost: float
+    role: str
     answer: str | None = None
     """None if the expert failed."""
     lesson: str = ""
+    is_final: bool = True
+    """No reply came after it, so its answer is the answer to the task."""
 
 
 @dataclass

@@ -12,7 +12,7 @@ import typer
 from apprentice.advice.memory import Entry, Memory
 from apprentice.encoder import DEFAULT_ENCODER
 from apprentice.errors import UserError
-from apprentice.runs.run import MEMORY_FILE, Run
+from apprentice.runs.run import MEMORY_FILE, Run, memory_file
 from apprentice.runs.writer import claimed
 from apprentice.terminal import plain_text
 
@@ -47,6 +47,13 @@ def add(
 ) -> None:
     """Store an answer. A file that does not exist is created."""
     with _editing(target) as (*_, file):
+        settings = Run.open(target).info["settings"] if target.is_dir() else {}
+        for option, value, name in (
+            ("stream", stream, "stream_field"),
+            ("scope", scope, "memory_scope"),
+        ):
+            if settings and bool(value) != bool(settings[name]):
+                raise UserError(f"With {name}={settings[name]}, no task has --{option}={value!r}.")
         memory = Memory.open(file) if target.exists() else Memory(encoder or DEFAULT_ENCODER)
         if encoder not in (None, memory.encoder):
             raise UserError(f"{target} already has the encoder {memory.encoder}.")
@@ -70,7 +77,10 @@ def delete(target: Target, number: Number) -> None:
 def _change(target: Path, number: int, change: Callable[[Memory], None]) -> None:
     """In every checkpoint that has the entry, or the best one would bring it back."""
     with _editing(target) as files:
-        typer.echo(f"Was: {_line(Memory.open(files[-1]).entry(number))}")
+        latest = Memory.open(files[-1])
+        typer.echo(f"Was: {_line(latest.entry(number))}")
+        for lesson in latest.lessons_from(latest.entry(number)):
+            typer.echo(f"Deleted with it: {_line(lesson)}")
         for file in files:
             memory = Memory.open(file)
             if any(entry.id == number for entry in memory.entries()):
@@ -89,10 +99,8 @@ def _editing(target: Path) -> Iterator[list[Path]]:
 def _files(target: Path) -> list[Path]:
     if not target.is_dir():
         return [target.resolve()]
-    run = Run.open(target)
-    if not (run.checkpoint() / MEMORY_FILE).exists():
-        raise UserError(f"{target} has no memory.")
-    return [folder / MEMORY_FILE for folder in run.checkpoints().values()]
+    memory_file(target)
+    return [folder / MEMORY_FILE for folder in Run.open(target).checkpoints().values()]
 
 
 def _given(text: str) -> str:

@@ -252,3 +252,35 @@ def test_settings_that_cannot_work_or_do_nothing_are_named(one):
         one(advice_cost_range=(0.5, 0.1))
     idle = " ".join(one(expert=None, memory=False, advice_cost=1, memory_entries=2).cautions())
     assert "advice_cost has no effect" in idle and "memory_entries has no effect" in idle
+
+
+def test_a_model_that_insists_on_asking_fails_the_never_ask_baseline(make, monkeypatch, out):
+    advised.reply_with(monkeypatch, lambda text, _: "secret0x" if "easy" in text else ASK)
+    four = tasks("easy", "b", "c", "d")
+    recipe = make(tasks=four, eval_tasks=four, memory=False, updates=0, max_turns=2)
+    alone = apprentice.train(recipe, out).summary["after"]["baselines"]["never_ask"]
+    assert (alone["outcome"], alone["n"]) == (0.25, 4)
+
+
+async def solver_and_judge(policy, task):
+    await policy.act([{"role": "user", "content": "Solve."}], role="solver")
+    await policy.act([{"role": "user", "content": "Judge."}], role="judge")
+    return 1.0
+
+
+def test_advice_on_the_way_is_paid_by_its_role_and_is_not_the_tasks_answer(one, monkeypatch, out):
+    advised.reply_with(monkeypatch, lambda t, _: ASK if "Solve" in t and "Write" not in t else "ok")
+    recipe = one(env=None, agent=solver_and_judge, updates=0)
+    (episode, _), trainer = play(recipe)
+    assert (episode.outcome, episode.role_outcomes) == (0.7, {"solver": 0.7, "judge": 1.0})
+    assert [entry.kind for entry in trainer.advisor.memory.entries()] == ["lesson"]
+    baselines = apprentice.train(recipe, out).summary["after"]["baselines"]
+    assert baselines["always_ask"]["outcome"] == 0.7
+
+
+def test_imitation_remembers_the_last_demonstrated_reply(make):
+    stream = tasks(*(f"red hat {n}" for n in range(8)))
+    recipe = make(tasks=stream, eval_tasks=ONE, expert=fails, env=None, agent=solver_and_judge)
+    with advised.trainer(recipe.with_settings(demonstrator=lambda t: ["hm", "done"])) as trainer:
+        imitation.demonstrations(trainer.rollouts, trainer.advisor, trainer._to_show, 8)
+    assert {e.text for e in trainer.advisor.memory.entries() if e.kind == "answer"} == {"done"}

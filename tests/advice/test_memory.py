@@ -131,3 +131,27 @@ def test_the_cost_curve(make, asking, tmp_path, out):
     assert scores["costs"][1]["baselines"]["always_ask"]["outcome"] == 0.5
     assert run.cost_plot_file.stat().st_size
     assert "never ask" in command("eval", out, "--recipe", file)
+
+
+def test_a_corrected_answer_takes_its_lesson_along(encoder_folder):
+    memory = Memory(encoder_folder)
+    memory.add([Entry("answer", "hat", "red"), Entry("lesson", "hat", "hat red")])
+    memory.add([Entry("lesson", "coat", "coat red")])
+    memory.correct(1, "blue")
+    assert texts(memory) == ["blue", "coat red"]
+
+
+def test_an_entry_that_no_task_could_recall_is_refused(make, asking, out):
+    stream = tasks("red hat", shop="north")
+    apprentice.train(make(tasks=stream, eval_tasks=stream, stream_field="shop", updates=0), out)
+    with pytest.raises(UserError, match="no task has --stream=''"):
+        command("memory", "add", out, "question", "answer")
+
+
+def test_a_run_does_not_resume_from_an_edited_start(make, asking, encoder_folder, tmp_path, out):
+    Memory(encoder_folder).save(file := tmp_path / "m.sqlite")
+    recipe = make(tasks=tasks("red hat"), eval_tasks=tasks("red hat"), start_memory=file)
+    apprentice.train(recipe, out)
+    command("memory", "add", file, "red hat", "seven")
+    with pytest.raises(UserError, match="start_memory"):
+        apprentice.train(recipe.with_settings(updates=3), out)

@@ -1,6 +1,5 @@
 """No answer reaches an episode that should not have it."""
 
-import json
 import re
 import signal
 import subprocess
@@ -163,13 +162,22 @@ def test_switching_the_expert_on_in_mid_run_is_refused(recipe, out):
         apprentice.train(recipe.with_settings(expert=lambda question: "yes"), out)
 
 
-def test_a_part_can_be_switched_off_at_evaluation(make, asking, tmp_path, out):
-    recipe = make(tasks=tasks(*SAME), eval_tasks=HELD_OUT)
+def test_memory_can_be_switched_off_at_evaluation_on_the_same_tasks(make, asking, tmp_path, out):
+    asked = []
+    settings = {"tasks": tasks(*SAME), "eval_tasks": tasks(*SAME * 7), "eval_limit": 2}
+    run = apprentice.train(make(**settings), out)
     file = tmp_path / "again.py"
-    settings = json.dumps({"tasks": recipe.tasks, "eval_tasks": HELD_OUT})
     file.write_text(f"import advised\nrecipe = advised.recipe('m', 'e', **{settings})")
-    score = evaluate_run(apprentice.train(recipe, out), {"memory": False}, str(file))
-    assert score["outcome"] == pytest.approx(0.7)
+    expert = lambda question: asked.append(question.task["id"]) or "no"  # noqa: E731
+    evaluate_run(run, {"memory": False, "expert": expert}, str(file))
+    assert set(asked) == {"secret0", "secret1"}
+
+
+def test_validation_plays_only_the_start_of_a_held_out_stream(make, asking):
+    streams = [task for who in "ab" for task in tasks(*SAME, prefix=who, who=who)]
+    recipe = make(tasks=streams, eval_tasks=streams, stream_field="who", eval_every=1, eval_limit=2)
+    with advised.trainer(recipe) as trainer:
+        assert [task.id[1] for task in trainer._validation_tasks()] == ["0", "1"]
 
 
 @pytest.mark.parametrize("setting", ["question_field", "memory_scope", "stream_field"])

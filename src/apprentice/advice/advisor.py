@@ -86,8 +86,7 @@ class Advisor:
         entries = []
         for _, episode in sorted(firsts.items()):
             place = vars(self._places[episode.task_id])
-            # Only the last advice can be the answer to the task's question.
-            answers = [consultation.answer for consultation in episode.consultations[-1:]]
+            answers = (c.answer for c in episode.consultations if c.is_final)
             entries += [Entry("answer", text=text, **place) for text in answers if text]
             lessons = (consultation.lesson for consultation in episode.consultations)
             entries += [Entry("lesson", text=text, **place) for text in lessons if text]

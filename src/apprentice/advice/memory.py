@@ -128,11 +128,17 @@ class Memory:
     def correct(self, entry_id: int, text: str) -> None:
         entry = replace(self.entry(entry_id), text=text, corrected=True)
         self._write(entry, self.vectors([entry.key])[0])
+        self._forget(self.lessons_from(entry))
 
     def delete(self, entry_id: int) -> None:
         entry = self.entry(entry_id)
-        self._db.execute("DELETE FROM entries WHERE id = ?", [entry_id])
-        self._shelves.pop((entry.kind, entry.stream), None)
+        self._forget([entry, *self.lessons_from(entry)])
+
+    def lessons_from(self, answer: Entry) -> list[Entry]:
+        """They often restate the answer, so they go when it is corrected or deleted."""
+        source = ("answer", answer.question, answer.stream, answer.scope)
+        lessons = (e for e in self.entries() if e.kind == "lesson" and not e.corrected)
+        return [e for e in lessons if (answer.kind, e.question, e.stream, e.scope) == source]
 
     def vectors(self, texts: Sequence[str]) -> Vectors:
         return encode(self.encoder, texts)
@@ -144,6 +150,11 @@ class Memory:
             for entry_id, scope, position, vector in self._db.execute(query, [kind, stream]):
                 shelf.put(entry_id, scope, position, np.frombuffer(vector, "<f4"))
         return self._shelves[kind, stream]
+
+    def _forget(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            self._db.execute("DELETE FROM entries WHERE id = ?", [entry.id])
+            self._shelves.pop((entry.kind, entry.stream), None)
 
     def _write(self, entry: Entry, vector: Vectors) -> None:
         shelf = self.shelf(entry.kind, entry.stream, len(vector))

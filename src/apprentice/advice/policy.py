@@ -94,6 +94,8 @@ class AdvisedPolicy(Policy):
             reply = await super().act(
                 shown, tools=offered, role=role, state=state, uses_turn=uses_turn
             )
+            for earlier in self.episode.consultations:
+                earlier.is_final = False
             asks = [call for call in reply.calls if call.name == ASK.name and not call.error]
             if not (asks and self.briefing.expert and uses_turn):
                 return reply
@@ -117,7 +119,9 @@ class AdvisedPolicy(Policy):
         call: ToolCall,
     ) -> Reply:
         # Recorded first, so that an agent that swallows the expert's failure still goes unscored.
-        self.episode.consultations.append(record := Consultation(self.briefing.cost))
+        self.episode.consultations.append(
+            record := Consultation(self.briefing.cost, asking.step.role)
+        )
         advice = await self.briefing.advice(messages)
         record.answer = advice.answer
         result = call.result("\n".join(filter(None, [advice.answer, advice.explanation])))
@@ -164,12 +168,14 @@ class AdvisedPolicy(Policy):
 
 
 def charge_for_advice(episode: Episode) -> None:
-    """Turn a scored episode's outcome into its score."""
-    if episode.outcome is not None:
-        cost = sum(consultation.cost for consultation in episode.consultations)
-        episode.metrics |= {
-            "accuracy": episode.outcome,
-            "advice_rate": float(bool(episode.consultations)),
-        }
-        episode.outcome -= cost
-        episode.role_outcomes = {role: v - cost for role, v in episode.role_outcomes.items()}
+    """Turn a scored episode's outcome into its score. A role pays only for its own questions."""
+    if episode.outcome is None:
+        return
+    asked = episode.consultations
+    episode.metrics.setdefault("accuracy", episode.outcome)
+    episode.metrics["advice_rate"] = float(bool(asked))
+    roles = {step.role for step in episode.steps} - {REFLECTION}
+    for role in sorted(roles) if len(roles) > 1 or episode.role_outcomes else ():
+        own = sum(consultation.cost for consultation in asked if consultation.role == role)
+        episode.role_outcomes[role] = episode.role_outcomes.get(role, episode.outcome) - own
+    episode.outcome -= sum(consultation.cost for consultation in asked)

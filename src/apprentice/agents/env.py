@@ -13,7 +13,7 @@ from apprentice.agents.context import Append
 from apprentice.agents.policy import LimitReached, Policy, Reply
 from apprentice.agents.tool import ToolLike
 from apprentice.chat.messages import ToolSchema
-from apprentice.episode import Ending, Message, Outcome
+from apprentice.episode import Ending, Message, Outcome, Step
 from apprentice.errors import UserError
 
 
@@ -83,18 +83,21 @@ async def play(
     async with opened(make_env, task) as env:
         now = Transition(await call(env.reset))
         opening, episode = len(now.messages), policy.episode
+        acted: Step | None = None
         while not (now.terminated or now.truncated):
             try:
                 shown = await context.view(opening, now.messages, ask)
                 reply = await policy.act(shown, tools=env.tools, state=now.state)
             except LimitReached as limit:
-                _give(reply, await call(env.limit_rewards, limit.ending))
+                # A first turn can run out too, by asking an expert who is away.
+                if last := acted or episode.last_action:
+                    _give(last, await call(env.limit_rewards, limit.ending))
                 episode.ending = limit.ending
                 break
             now = await call(env.step, reply)
             if not isinstance(now, Transition):
                 raise UserError(f"Env.step must return a Transition, not {type(now).__name__}.")
-            _give(reply, now.rewards)
+            _give(acted := reply.step, now.rewards)
         if now.truncated and not now.terminated:
             episode.ending = Ending.TRUNCATED
         is_artificial = now.truncated or not env.limits_are_part_of_task
@@ -104,6 +107,6 @@ async def play(
         return now.outcome
 
 
-def _give(reply: Reply, rewards: Mapping[str, float]) -> None:
+def _give(step: Step, rewards: Mapping[str, float]) -> None:
     for name, value in rewards.items():
-        reply.reward(value, name)
+        step.add_reward(value, name)

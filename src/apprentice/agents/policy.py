@@ -10,7 +10,7 @@ from apprentice.agents.tool import ToolLike, schemas
 from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.messages import ToolCall, ToolSchema
-from apprentice.episode import Ending, Episode, Message, Step, finite
+from apprentice.episode import Ending, Episode, Message, Step
 from apprentice.seeds import digest
 
 
@@ -56,10 +56,7 @@ class Reply:
 
     def reward(self, value: float, name: str = "process") -> None:
         """Add a process reward to this step."""
-        if name == "outcome":
-            raise ValueError('"outcome" is not a process reward: return it as the outcome')
-        rewards = self.step.rewards
-        rewards[name] = rewards.get(name, 0.0) + finite(value, f"reward {name!r}")
+        self.step.add_reward(value, name)
 
 
 class Policy:

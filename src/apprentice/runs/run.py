@@ -142,3 +142,12 @@ class Run:
 
     def checkpoint_folder(self, update: int) -> Path:
         return self.path / "checkpoints" / f"update-{update:06d}"
+
+
+def memory_file(run_or_file: str | Path) -> Path:
+    """A memory file, or that of a run's latest checkpoint."""
+    path = Path(run_or_file)
+    file = Run.open(path).checkpoint() / MEMORY_FILE if path.is_dir() else path
+    if not file.is_file():
+        raise UserError(f"There is no memory in {path}.")
+    return file

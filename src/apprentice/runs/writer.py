@@ -6,7 +6,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -20,8 +20,8 @@ from apprentice.recipe import SOURCE_SETTINGS, Recipe
 from apprentice.recipe_file import built_in
 from apprentice.runs.episode_files import write_episodes
 from apprentice.runs.files import partial_path, remove, write_json, write_text
-from apprentice.runs.run import FORMAT, Run
-from apprentice.settings import FREE_ON_RESUME
+from apprentice.runs.run import FORMAT, Run, memory_file
+from apprentice.settings import FREE_ON_RESUME, Settings
 from apprentice.tasks.splits import Splits
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,10 @@ def describe(recipe: Recipe, splits: Splits) -> dict[str, Any]:
     """The contents of run.json. Code is named and hashed, never stored."""
     file = recipe.file
     sources = {name: getattr(recipe, name) for name in SOURCE_SETTINGS}
+    fingerprints = splits.fingerprints()
+    if recipe.memory and recipe.start_memory:  # every evaluation reads it again
+        stored = memory_file(recipe.start_memory).read_bytes()
+        fingerprints["start_memory"] = hashlib.sha256(stored).hexdigest()[:16]
     return {
         "format": FORMAT,
         "apprentice": version("apprentice-rl"),
@@ -46,7 +50,7 @@ def describe(recipe: Recipe, splits: Splits) -> dict[str, Any]:
             for name, items in sources.items()
             if items is None or all(isinstance(item, str) for item in items)
         },
-        "fingerprints": splits.fingerprints(),
+        "fingerprints": fingerprints,
     }
 
 
@@ -79,7 +83,7 @@ def check_destination(path: Path, info: dict[str, Any]) -> None:
     changes = changes or [
         f"{name} (their contents differ)"
         for name, fingerprint in info["fingerprints"].items()
-        if run.info["fingerprints"][name] != fingerprint
+        if run.info["fingerprints"].get(name) != fingerprint
     ]
     if changes:
         raise UserError(
@@ -88,6 +92,14 @@ def check_destination(path: Path, info: dict[str, Any]) -> None:
         )
     if new["updates"] < max(saved):
         raise UserError(f"{path} has made {max(saved)} updates; updates is {new['updates']}.")
+
+
+def warn_of_changes(run: Run, info: dict[str, Any], given: Collection[str] = ()) -> None:
+    if run.info["recipe_sha256"] not in (None, info["recipe_sha256"]):
+        log.warning("The recipe file has changed since this run last trained.")
+    known = {*run.info["settings"], *Settings.model_fields, *given}
+    if new := [f"{name}={value}" for name, value in info["settings"].items() if name not in known]:
+        log.warning("The run was trained before its recipe had %s.", ", ".join(new))
 
 
 @contextmanager
@@ -106,8 +118,8 @@ class RunWriter:
 
     def __init__(self, path: Path, info: dict[str, Any]):
         self.run = Run(path)
-        if self.run.checkpoints() and self.run.info["recipe_sha256"] != info["recipe_sha256"]:
-            log.warning("The recipe file has changed since this run last trained.")
+        if self.run.checkpoints():
+            warn_of_changes(self.run, info)
         write_json(self.run.info_file, info)
 
     def start(self, template: str) -> None:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 from apprentice.advice.advisor import Advisor, varied
+from apprentice.episode import Episode
 from apprentice.tasks import Task
 from apprentice.training.progress import Progress
 from apprentice.training.rollouts import Rollouts
 from apprentice.training.scripts import asking
 from apprentice.training.statistics import summarize
+
+log = logging.getLogger(__name__)
 
 
 def baselines(rollouts: Rollouts, tasks: Sequence[Task], version: int) -> dict[str, Any]:
@@ -18,19 +22,25 @@ def baselines(rollouts: Rollouts, tasks: Sequence[Task], version: int) -> dict[s
         return {}
     return {
         "baselines": {
-            "always_ask": always_ask(rollouts, tasks),
+            "always_ask": always_ask(expert_alone(rollouts, tasks), rollouts.recipe.advice_cost),
             "never_ask": never_ask(rollouts, tasks, version),
         }
     }
 
 
-def always_ask(rollouts: Rollouts, tasks: Sequence[Task]) -> dict[str, Any]:
-    """The expert's own answers, graded and paid for."""
+def expert_alone(rollouts: Rollouts, tasks: Sequence[Task]) -> dict[str, Any]:
+    """The outcome when the expert takes every turn, for free."""
     recipe = rollouts.recipe
     if recipe.expert == "terminal":  # a person is not made to answer everything for a baseline
-        return {"outcome": 1 - recipe.advice_cost, "low": None, "high": None, "n": 0}
-    briefed = Advisor(recipe, tasks, None).brief(tasks)
-    return summarize(rollouts.script(briefed, lambda _: asking(rollouts.chat)))
+        return {"outcome": 1.0, "low": None, "high": None, "n": 0}
+    free = [varied(task, cost=0.0) for task in Advisor(recipe, tasks, None).brief(tasks)]
+    episodes = rollouts.script(free, lambda _: asking(rollouts.chat))
+    return _summary(episodes)
+
+
+def always_ask(alone: dict[str, Any], cost: float) -> dict[str, Any]:
+    """It pays once for a task, or asking once at the last turn would look like skill."""
+    return alone | {k: alone[k] - cost for k in ("outcome", "low", "high") if alone[k] is not None}
 
 
 def never_ask(rollouts: Rollouts, tasks: Sequence[Task], version: int) -> dict[str, Any]:
@@ -46,4 +56,12 @@ def never_ask(rollouts: Rollouts, tasks: Sequence[Task], version: int) -> dict[s
             version=version,
             on_episode=stage.advance,
         )
+    return _summary(episodes)
+
+
+def _summary(episodes: Sequence[Episode]) -> dict[str, Any]:
+    """Failures are shown, but a baseline does not stop a run that has finished."""
+    if failed := [episode for episode in episodes if episode.outcome is None]:
+        cause = failed[0].error or "Its outcome was None."
+        log.warning("A baseline leaves out %d unscored episodes. One:\n%s", len(failed), cause)
     return summarize(episodes)

@@ -73,7 +73,7 @@ def _add_advice(rollouts: Rollouts, advisor: Advisor, pairs: list[tuple[Task, Ep
     """Fill the memory and show reflection. The demonstrator stands in for a costly expert."""
     tasks, lessons, solved = [], [], []
     for task, episode in pairs:
-        if answer := next((step.text for step in episode.steps if step.text.strip()), None):
+        if answer := next((s.text for s in reversed(episode.steps) if s.text.strip()), None):
             advice = Advice(answer, str(task.data.get("explanation") or ""))
             if rollouts.recipe.expert == "dataset":
                 advice = from_dataset(Question(task.data, []))

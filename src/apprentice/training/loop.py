@@ -19,7 +19,7 @@ from apprentice.runs.plot import plot_advice_rate, plot_learning_curve
 from apprentice.runs.run import Run
 from apprentice.runs.writer import RunWriter, check_destination, claimed, describe
 from apprentice.tasks.splits import Splits, endless, training_order
-from apprentice.tasks.streams import by_stream
+from apprentice.tasks.streams import by_stream, starts
 from apprentice.tasks.task import Task
 from apprentice.training import imitation, memories
 from apprentice.training.baselines import baselines
@@ -71,7 +71,7 @@ class Trainer:
                 metrics, episodes = self.update()
                 validates = recipe.eval_every and self._is_due(recipe.eval_every)
                 if validates:
-                    validation = self._play_held_out(self.splits.validation)
+                    validation = self._play_held_out(self._validation_tasks())
                     metrics["validation"] = summarize(validation)["outcome"]
                 writer.record_update(metrics, episodes)
                 if validates or self._is_due(recipe.checkpoint_every):
@@ -170,6 +170,13 @@ class Trainer:
     def _play_held_out(self, tasks: list[Task], name: str | None = None) -> list[Episode]:
         memory = memories.for_evaluation(self.recipe, self.advisor.memory)
         return evaluate(self.rollouts, tasks, self.updates, memory, name)
+
+    def _validation_tasks(self) -> list[Task]:
+        """Whole streams are held out, which may be more than `eval_limit`."""
+        recipe, tasks = self.recipe, self.splits.validation
+        return (
+            starts(tasks, recipe.stream_field, recipe.eval_limit) if recipe.has_streams else tasks
+        )
 
     def _to_show(self, count: int) -> list[Task]:
         """Tasks to demonstrate. They fill the memory, so RL takes the streams up where they end."""

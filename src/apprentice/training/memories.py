@@ -8,7 +8,7 @@ from pathlib import Path
 from apprentice.advice.experts import chosen_expert
 from apprentice.advice.memory import Memory
 from apprentice.errors import UserError
-from apprentice.runs.run import MEMORY_FILE, Run
+from apprentice.runs.run import MEMORY_FILE, memory_file
 from apprentice.settings import Settings
 from apprentice.tasks import Splits
 from apprentice.tasks.streams import by_stream, label
@@ -21,9 +21,7 @@ def at_start(settings: Settings) -> Memory | None:
         return None
     if not settings.start_memory:
         return Memory(settings.memory_encoder)
-    path = Path(settings.start_memory)
-    file = Run.open(path).checkpoint() / MEMORY_FILE if path.is_dir() else path
-    return _open(file, settings).as_start()
+    return _open(memory_file(settings.start_memory), settings).as_start()
 
 
 def of_checkpoint(settings: Settings, folder: Path) -> Memory | None:

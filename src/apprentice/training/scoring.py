@@ -14,10 +14,10 @@ from apprentice.recipe_file import built_in, load_recipe
 from apprentice.runs import checkpoints
 from apprentice.runs.plot import plot_cost_curve
 from apprentice.runs.run import Run
-from apprentice.runs.writer import describe
+from apprentice.runs.writer import describe, warn_of_changes
 from apprentice.tasks import Splits, Task
 from apprentice.training import memories
-from apprentice.training.baselines import always_ask, baselines, never_ask
+from apprentice.training.baselines import always_ask, baselines, expert_alone, never_ask
 from apprentice.training.evaluation import evaluate
 from apprentice.training.rollouts import Rollouts
 from apprentice.training.setup import ready_to_play, start_from_earlier_run
@@ -71,11 +71,10 @@ def evaluate_costs(
         for cost in sorted(set(costs)):
             rollouts.recipe = rollouts.recipe.with_settings(advice_cost=cost)
             episodes, update = _play_checkpoint(rollouts, folder, tasks, f"cost {cost:g}")
-            others = {"always_ask": always_ask(rollouts, tasks)}
-            scores.append({"cost": cost, **summarize(episodes), "baselines": others})
-        alone = never_ask(rollouts, tasks, update)
+            scores.append({"cost": cost, **summarize(episodes)})
+        expert, model = expert_alone(rollouts, tasks), never_ask(rollouts, tasks, update)
     for score in scores:
-        score["baselines"]["never_ask"] = alone
+        score["baselines"] = {"always_ask": always_ask(expert, score["cost"]), "never_ask": model}
     plot_cost_curve(run, scores)
     return scores
 
@@ -101,7 +100,11 @@ def _as_trained(
         if getattr(recipe, name) != getattr(trained, name):
             hint = " To score other tasks, set eval_tasks." if name in fixed[2:] else ""
             raise UserError(f"{name} cannot change when a run is evaluated.{hint}")
-    splits = recipe.split_tasks()
+    for caution in recipe.cautions():
+        if caution.split()[0] in overrides:
+            log.warning(caution)
+    # Memory decides which tasks eval_limit keeps, and an ablation must keep the same ones.
+    splits = recipe.with_settings(memory=trained.memory).split_tasks()
     now = describe(recipe, splits)
     same_tasks = now["fingerprints"]["tasks"] == run.info["fingerprints"]["tasks"]
     if recipe.eval_tasks is None and not same_tasks:
@@ -112,8 +115,7 @@ def _as_trained(
     chosen = overrides.keys() & {"eval_tasks", "eval_limit", "seed"}
     if not chosen and now["fingerprints"]["eval_tasks"] != run.info["fingerprints"]["eval_tasks"]:
         log.warning("These are not the evaluation tasks that the run's summary was scored on.")
-    if run.info["recipe_sha256"] not in (None, now["recipe_sha256"]):
-        log.warning("The recipe file has changed since this run was trained.")
+    warn_of_changes(run, now, given=overrides.keys())
     return recipe, splits
 
 
