@@ -15,7 +15,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-all: .venv/.installed
-	$(PIP) --editable '.[dev,openai]'
+	$(PIP) --editable '.[dev,openai,quantize]'
 	touch $@
 
 demo: install

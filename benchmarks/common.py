@@ -38,5 +38,5 @@ def trainer_for(recipe):
     with ready_to_play(recipe, splits, []) as rollouts:
         rollouts.sampler.stop_ids = ()
         trainer = Trainer(rollouts, splits)
-        trainer.updater = Updater(recipe, trainer.model)
+        trainer.updater = Updater(recipe, trainer.model, trainer.batch_tokens)
         yield trainer

@@ -172,6 +172,8 @@ class Recipe(Settings):
             raise ValueError("max_context_tokens must be larger than max_turn_tokens.")
         if self.agent and self.context != "append":
             raise ValueError("context is for an env. An agent chooses its own messages.")
+        if self.quantize and not self.lora_rank:
+            raise ValueError("quantize needs LoRA, since 4-bit weights cannot be trained.")
         if isinstance(self.expert, str) and not re.fullmatch(_EXPERTS, self.expert):
             raise ValueError(
                 f"No expert {self.expert!r}. Give dataset, terminal, openai:MODEL or a function."

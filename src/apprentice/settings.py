@@ -40,7 +40,8 @@ FREE_ON_RESUME = frozenset(
 """These say how far and by what means a run goes, not what it learns."""
 
 READ_BY_EVALUATION = frozenset(
-    """model start_from thinking lora_rank seed context context_turns max_turns max_turn_tokens
+    """model start_from thinking lora_rank quantize
+    seed context context_turns max_turns max_turn_tokens
     max_context_tokens tool_timeout episode_timeout max_unscored eval_share eval_limit
     eval_temperature device dtype batch_tokens cache_gb max_concurrent_episodes workers
     expert advice_cost memory reflection question_field memory_scope share_lessons memory_entries
@@ -55,6 +56,7 @@ class Settings(BaseModel):
     start_from: Location | None = None
     thinking: bool | None = None
     lora_rank: Whole = 16
+    quantize: bool = False
     seed: Whole = 0
 
     algorithm: str = "gigpo"
@@ -123,8 +125,8 @@ class Settings(BaseModel):
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    batch_tokens: Count = 1024
-    cache_gb: Positive = 2.0
+    batch_tokens: Count | None = None
+    cache_gb: Positive | None = None
     max_concurrent_episodes: Count = 64
     workers: Annotated[int, Field(ge=1, le=1)] = 1
 

@@ -20,7 +20,7 @@ def updater_and_episodes(outcomes=(1, 0, 0.5, 0, 2, 2, 2, 2), **settings):
         Episode(0, steps[2 * n : 2 * n + 2], outcome, group=n // 4)
         for n, outcome in enumerate(outcomes)
     ]
-    return Updater(recipe, tiny.model()), episodes, steps
+    return Updater(recipe, tiny.model(), 1024), episodes, steps
 
 
 def gradient_of(updater, episodes):

@@ -17,6 +17,7 @@ from apprentice.engine.tree import TokenTree, split
 from apprentice.episode import Step
 
 _LOGITS_AT_ONCE = 2**23
+_MORE_ON_CUDA = 8  # where a small chunk spends its time on launches
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,8 @@ def action_logprobs(
         return torch.stack(columns, 1)
 
     nodes, rows = packed.nodes.unique(return_inverse=True)
-    size = max(1, _LOGITS_AT_ONCE // model.vocabulary)
+    logits_at_once = _LOGITS_AT_ONCE * (_MORE_ON_CUDA if hidden.is_cuda else 1)
+    size = max(1, logits_at_once // model.vocabulary)
     scores = hidden.new_empty(len(rows), 1 + with_entropy, dtype=torch.float32)
     for number, chunk in enumerate(hidden.index_select(0, nodes).split(size)):
         targets = torch.nonzero(rows // size == number)[:, 0]

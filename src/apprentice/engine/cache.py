@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import MutableSequence, Sequence
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class PrefixCache:
                 return len(tokens) - depth
         return 0
 
-    def extend(self, path: list[int], tokens: Sequence[int]) -> int:
+    def extend(self, path: MutableSequence[int], tokens: Sequence[int]) -> int:
         """Append and hold the tokens' slots. Returns how many, at the end, must be computed."""
         new = 0
         for token in tokens:

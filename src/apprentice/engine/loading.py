@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
+    BitsAndBytesConfig,
     GenerationConfig,
     PreTrainedModel,
 )
@@ -86,14 +89,40 @@ def load_chat(
     return ChatFormat.of(tokenizer, [eos] if isinstance(eos, int) else eos or [], thinking)
 
 
-def load_network(model: str, dtype: torch.dtype) -> PreTrainedModel:
+def load_network(
+    model: str, dtype: torch.dtype, quantized_on: torch.device | None = None
+) -> PreTrainedModel:
+    """On the CPU, or with its linear layers rounded to 4 bits as they reach `quantized_on`."""
     transformers.utils.logging.disable_progress_bar()
+    options = _in_four_bits(dtype, quantized_on) if quantized_on else {}
     with _reading(model):
         result: Any = AutoModelForCausalLM.from_pretrained(
-            model, dtype=dtype, trust_remote_code=False, output_loading_info=True
+            model, dtype=dtype, trust_remote_code=False, output_loading_info=True, **options
         )
     network, report = result
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"The model {model!r} lacks weights for {', '.join(missing[:3])}.")
+    for module in network.modules() if quantized_on else ():
+        # On some CPUs bitsandbytes would repack a layer for inference, with no backward pass.
+        vars(module)["support_avx512bf16_for_cpu"] = False
     loaded: PreTrainedModel = network.eval()  # dropout would part sampler from learner
     return loaded
+
+
+def _in_four_bits(dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
+    if not find_spec("bitsandbytes"):
+        raise UserError('quantize needs an extra. In the checkout: pip install ".[quantize]"')
+    config = BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+    )
+    return {"quantization_config": config, "device_map": {"": device}}
+
+
+def fingerprint(network: PreTrainedModel) -> str:
+    """Tells base models apart, whichever dtype they were loaded in, without reading them whole."""
+    digest = hashlib.sha256()
+    # 4-bit codes are left out, since they depend on the device that rounded them.
+    for parameter in (p for p in network.parameters() if p.is_floating_point()):
+        sample = parameter.detach().flatten()[:: max(1, parameter.numel() // 1024)]
+        digest.update(sample.bfloat16().float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -14,8 +13,11 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from apprentice.engine.attention import TREE_ATTENTION, AttentionPlan, KeyValueStore
+from apprentice.engine.block_attention import BlockPlan
+from apprentice.engine.loading import fingerprint
 from apprentice.engine.lora import add_lora
-from apprentice.engine.tree import Branch, TokenTree
+from apprentice.engine.tree import Branch, TokenTree, tokens_and_depths
+from apprentice.engine.varlen_attention import VarlenPlan, is_available
 from apprentice.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
@@ -43,9 +45,10 @@ class Model:
         self.vocabulary = min(max(token_ids) + 1, self.head.weight.shape[0])
         gaps = sorted(set(range(self.vocabulary)).difference(token_ids))
         self._gaps = torch.tensor(gaps, dtype=torch.long, device=self.device)
-        self.fingerprint = _fingerprint(network)
+        self.fingerprint = fingerprint(network)
         self.bytes_per_token = 0
         """What the sampler's cache holds for one token."""
+        self.plan: type[BlockPlan | VarlenPlan] = BlockPlan
         self.shares_prefixes = self._adopt_tree_attention()
         self.adapter: Any = add_lora(network, lora_rank, seed) if lora_rank else None
         self.trainable = {name: p for name, p in network.named_parameters() if p.requires_grad}
@@ -55,16 +58,21 @@ class Model:
 
     def hidden(self, branches: Sequence[Branch], store: KeyValueStore | None = None) -> Tensor:
         """The last layer's output for the branches' new tokens, in order."""
-        tokens = [token for branch in branches for token in branch.tokens]
-        inputs: dict[str, Any] = {"input_ids": torch.tensor([tokens], device=self.device)}
+        tokens, depths = (torch.from_numpy(a).to(self.device) for a in tokens_and_depths(branches))
         if self.shares_prefixes:
-            depths = np.concatenate([np.arange(b.start, len(b.path)) for b in branches])
-            inputs["position_ids"] = torch.from_numpy(depths).to(self.device)[None]
-            inputs["tree_plan"] = AttentionPlan(branches, self.device, store)
-        else:
-            assert len(branches) == 1, "without tree attention, a tree is one row"
+            return self.on_tree(tokens, depths, self.plan(branches, self.device), store)
+        assert len(branches) == 1, "without tree attention, a tree is one row"
+        return self._decode(tokens)
+
+    def on_tree(
+        self, tokens: Tensor, depths: Tensor, plan: AttentionPlan, store: KeyValueStore | None
+    ) -> Tensor:
+        return self._decode(tokens, position_ids=depths[None], tree_plan=plan, tree_store=store)
+
+    def _decode(self, tokens: Tensor, **inputs: Any) -> Tensor:
         with self.autocast():
-            hidden: Tensor = self.decoder(**inputs, use_cache=False).last_hidden_state[0]
+            output = self.decoder(input_ids=tokens[None], **inputs, use_cache=False)
+        hidden: Tensor = output.last_hidden_state[0]
         return hidden
 
     def logprobs(self, hidden: Tensor, temperature: float = 1.0) -> Tensor:
@@ -129,7 +137,7 @@ class Model:
                 f"{type(self.network).__name__} turns hidden states into logits in a way that "
                 "Apprentice does not know, so it would be trained wrongly."
             )
-        sizes = {}
+        sizes: dict[torch.nn.Module, int] = {}
 
         def measure(layer: torch.nn.Module, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
             if layer in sizes:
@@ -140,8 +148,13 @@ class Model:
         reason = "its layers do not all attend in the standard way"
         # Recurrent and convolution layers ignore masks, so siblings would leak into each other.
         kinds = set(getattr(self.config, "layer_types", None) or ())
-        if kinds <= {"full_attention", "sliding_attention"}:
-            tree = TokenTree(rows)
+        plans: list[type[BlockPlan | VarlenPlan]] = [BlockPlan]
+        if is_available(self.device, self.dtype):
+            plans.insert(0, VarlenPlan)
+        tree = TokenTree(rows)
+        for plan in plans if kinds <= {"full_attention", "sliding_attention"} else ():
+            self.plan = plan
+            sizes.clear()
             try:
                 with self._trying_tree_attention():
                     hidden = self.hidden(tree.branches, measure)
@@ -166,12 +179,3 @@ class Model:
         except Exception:
             self.network.set_attn_implementation(original)
             raise
-
-
-def _fingerprint(network: PreTrainedModel) -> str:
-    """Tells base models apart, whichever dtype they were loaded in, without reading them whole."""
-    digest = hashlib.sha256()
-    for parameter in network.parameters():
-        sample = parameter.detach().flatten()[:: max(1, parameter.numel() // 1024)]
-        digest.update(sample.bfloat16().float().cpu().numpy().tobytes())
-    return digest.hexdigest()[:16]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from apprentice.engine.cache import PrefixCache
 from apprentice.engine.model import Model
+from apprentice.engine.pools import Pools
 from apprentice.engine.request import Request
 from apprentice.engine.tree import Branch
 
@@ -31,20 +32,19 @@ class Runner(Protocol):
 
 
 class TreeRunner:
-    def __init__(self, model: Model, capacity: int):
-        self.model = model
+    def __init__(self, pools: Pools, capacity: int):
+        self.pools = pools
         self.cache = PrefixCache(capacity)
         self.tokens_computed = 0
-        self._paths: dict[Request, list[int]] = {}
+        self._paths: dict[Request, array[int]] = {}
         self._pending: list[Branch] = []
-        self._pools: dict[object, Tensor] = {}
 
     def admit(self, request: Request) -> int | None:
         promised = sum(other.tokens_left + 1 for other in self._paths)
         needed = self.cache.cost(request.step.prompt_ids) + request.max_tokens
         if self.cache.held + promised + needed > self.cache.capacity:
             return None
-        self._paths[request] = []
+        self._paths[request] = array("q")  # unlike a list, it copies to NumPy in one move
         return self._extend(request, request.step.prompt_ids)
 
     def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[int]]:
@@ -53,15 +53,11 @@ class TreeRunner:
         if self._pending:
             # Paths with a common start become neighbours, which attention then groups.
             branches = sorted(self._pending, key=lambda branch: branch.path.tobytes())
-            slots = np.concatenate([branch.path[branch.start :] for branch in branches])
-            written = torch.from_numpy(slots).to(self.model.device)
-            hidden = self.model.hidden(branches, partial(self._store, written))
-            # Kept so that a request whose whole prompt is cached needs no forward pass.
-            self._write("hidden", written, hidden)
-            self.tokens_computed += len(slots)
+            self.pools.compute(branches)
+            self.tokens_computed += sum(len(branch.tokens) for branch in branches)
             self._pending = []
         ends, rows = np.unique([self._paths[r][-1] for r in requests], return_inverse=True)
-        return self._pools["hidden"][torch.from_numpy(ends)], rows.tolist()
+        return self.pools.hidden(ends), rows.tolist()
 
     def release(self, request: Request) -> None:
         self.cache.release(self._paths.pop(request))
@@ -71,17 +67,6 @@ class TreeRunner:
         if new := self.cache.extend(path, tokens):
             self._pending.append(Branch(np.array(path), tokens[-new:]))
         return new
-
-    def _store(
-        self, slots: Tensor, layer: torch.nn.Module, key: Tensor, value: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        return self._write((layer, "key"), slots, key), self._write((layer, "value"), slots, value)
-
-    def _write(self, name: object, slots: Tensor, rows: Tensor) -> Tensor:
-        if name not in self._pools:
-            # On a CPU, pages that are never written take no memory.
-            self._pools[name] = rows.new_empty(self.cache.capacity, *rows.shape[1:])
-        return self._pools[name].index_copy_(0, slots, rows)
 
 
 @dataclass

@@ -10,14 +10,17 @@ from typing import Any
 
 import torch
 
+from apprentice.engine.graphs import GraphedPools
 from apprentice.engine.model import Model
 from apprentice.engine.patching import merged_for_sampling
+from apprentice.engine.pools import Pools
 from apprentice.engine.request import Request, draw
 from apprentice.engine.runners import RowRunner, Runner, TreeRunner
+from apprentice.engine.varlen_attention import VarlenPlan
 from apprentice.episode import Step
 
-_PATIENCE = 0.05
-"""Seconds that a CPU waits for quick tools, so that batches are full and the same in every run."""
+_PATIENCE = {"cpu": 0.05}
+"""Seconds to wait for quick tools, so that batches are full, and on a CPU the same in every run."""
 
 
 class Sampler:
@@ -30,6 +33,8 @@ class Sampler:
         self.capacity = capacity
         self.batch_tokens = batch_tokens
         self.tokens_computed = 0
+        self.graphs = GraphedPools(model, capacity) if model.plan is VarlenPlan else None
+        self._patience = _PATIENCE.get(model.device.type, 0.002)
         self._changed = threading.Condition()
         self._arrived: list[Request] = []
         self._waiting: list[Request] = []
@@ -60,8 +65,7 @@ class Sampler:
         The cache lives only within this call, so it can never outlive the weights that filled it.
         """
         until.add_done_callback(lambda _: self.expect(0))
-        kind = TreeRunner if self.model.shares_prefixes else RowRunner
-        runner: Runner = kind(self.model, self.capacity)
+        runner = self._new_runner()
         replies_are_out = True
         try:
             with merged_for_sampling(self.model), torch.inference_mode():
@@ -75,13 +79,17 @@ class Sampler:
                 request.result.cancel()
             self._arrived, self._waiting, self._active = [], [], []
 
+    def _new_runner(self) -> Runner:
+        if not self.model.shares_prefixes:
+            return RowRunner(self.model, self.capacity)
+        return TreeRunner(self.graphs or Pools(self.model, self.capacity), self.capacity)
+
     def _collect(self, until: Future[Any], patient: bool) -> None:
         with self._changed:
             busy = len(self._waiting) + len(self._active)
             self._changed.wait_for(lambda: busy or self._arrived or until.done())
-            if patient and self.model.device.type == "cpu":
-                while busy + len(self._arrived) < self._callers and self._changed.wait(_PATIENCE):
-                    pass
+            while patient and busy + len(self._arrived) < self._callers:
+                patient = self._changed.wait(self._patience)
             # Sorted, so that the order of arrival has no effect and equal prompts go in together.
             self._waiting += sorted(self._arrived, key=lambda r: (r.step.prompt_ids, r.seed))
             self._arrived = []

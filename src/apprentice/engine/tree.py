@@ -76,3 +76,11 @@ def _in_order(sequences: Sequence[list[int]]) -> Iterator[tuple[int, int]]:
     for index in sorted(range(len(sequences)), key=sequences.__getitem__):
         yield index, shared_length(previous, sequences[index])
         previous = sequences[index]
+
+
+def tokens_and_depths(branches: Sequence[Branch]) -> tuple[Indices, Indices]:
+    """The new tokens of a forward pass, with their positions."""
+    return (
+        np.concatenate([branch.tokens for branch in branches]),
+        np.concatenate([np.arange(branch.start, len(branch.path)) for branch in branches]),
+    )

@@ -9,7 +9,7 @@ import torch
 from peft import PeftModel
 from transformers import GenerationConfig
 
-from apprentice.engine.loading import load_chat, load_config, load_network
+from apprentice.engine.loading import fingerprint, load_chat, load_config, load_network
 from apprentice.engine.model import Model
 from apprentice.engine.tree import TokenTree
 from apprentice.errors import UserError
@@ -33,7 +33,9 @@ def export(run: Run, folder: Path, *, best: bool, adapter: bool) -> Path:
     tokenizer: Any = template.tokenizer
     tokenizer.sanitize_control_tokens = True
     # In fp32 whatever the run's dtype: bf16 would round small updates away in the merge.
-    model = Model(load_network(name, torch.float32), tokenizer.get_vocab().values(), lora_rank=rank)
+    base, trained_on = _base(settings)
+    model = Model(base, tokenizer.get_vocab().values(), lora_rank=rank)
+    model.fingerprint = trained_on
     checkpoints.load(checkpoint, model)
     sample = template.encode([{"role": "user", "content": "Is this the trained model?"}])
     trained = model.head(model.hidden(TokenTree([sample]).branches))
@@ -48,15 +50,27 @@ def export(run: Run, folder: Path, *, best: bool, adapter: bool) -> Path:
         else:
             (model.adapter.merge_and_unload() if rank else model.network).save_pretrained(partial)
         tokenizer.save_pretrained(partial)
-        del model  # make room for the copy that checks the files
-        _check(name if adapter else None, partial, sample, trained)
+        del model, base  # make room for the copy that checks the files
+        _check(settings if adapter else None, partial, sample, trained)
     return folder
 
 
-def _check(base: str | None, folder: Path, sample: list[int], trained: torch.Tensor) -> None:
-    network: Any = load_network(base or str(folder), torch.float32)
+def _base(settings: dict[str, Any]) -> tuple[Any, str]:
+    """The weights that the adapter was trained over, and their fingerprint."""
+    device = torch.device("cpu") if settings.get("quantize") else None
+    network: Any = load_network(settings["model"], torch.float32, device)
+    trained_on = fingerprint(network)
+    return network.dequantize(torch.float32) if device else network, trained_on
+
+
+def _check(
+    base: dict[str, Any] | None, folder: Path, sample: list[int], trained: torch.Tensor
+) -> None:
+    network: Any
     if base:
-        network = PeftModel.from_pretrained(network, folder).get_base_model()
+        network = PeftModel.from_pretrained(_base(base)[0], folder).get_base_model()
+    else:
+        network = load_network(str(folder), torch.float32)
     hidden = network.get_decoder()(torch.tensor([sample])).last_hidden_state[0]
     error = (network.get_output_embeddings()(hidden) - trained).abs().max().item()
     if not error < 1e-2:

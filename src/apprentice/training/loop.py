@@ -57,6 +57,7 @@ class Trainer:
         self.rollouts, self.splits = rollouts, splits
         self.recipe = rollouts.recipe
         self.model = rollouts.sampler.model
+        self.batch_tokens = rollouts.sampler.batch_tokens
         self.unscored = UnscoredWatch(self.recipe.max_unscored)
         self.tasks = training_order(splits.train, self.recipe)
         self.advisor = Advisor(self.recipe, splits.train, memories.at_start(self.recipe))
@@ -137,15 +138,15 @@ class Trainer:
         writer.start(self.rollouts.chat.template.source)
         if examples:
             self._evaluate(writer, "untrained")
-            imitation.imitate(self.recipe, Learner(self.model, self.recipe.batch_tokens), examples)
+            imitation.imitate(self.recipe, Learner(self.model, self.batch_tokens), examples)
         self._evaluate(writer, "before")
-        self.updater = Updater(self.recipe, self.model)
+        self.updater = Updater(self.recipe, self.model, self.batch_tokens)
         self._save(writer)
         return writer
 
     def _resume(self, run: Run, info: dict[str, Any]) -> RunWriter:
         checkpoints.load(run.checkpoint_folder(0), self.model)
-        self.updater = Updater(self.recipe, self.model)
+        self.updater = Updater(self.recipe, self.model, self.batch_tokens)
         state = checkpoints.load(run.checkpoint(), self.model)
         self.updater.load_state(run.checkpoint())
         self.advisor.memory = memories.of_checkpoint(self.recipe, run.checkpoint())

@@ -93,12 +93,12 @@ def _as_trained(
 ) -> tuple[Recipe, Splits]:
     trained = _recipe_of(run, recipe_file)
     recipe = trained.with_settings(**overrides)
-    fixed = ["lora_rank", "thinking"]
+    fixed = ["lora_rank", "thinking", "quantize"]
     if recipe.eval_tasks is None:  # another split would put training tasks among the held-out
         fixed += ["seed", "eval_share", "tasks", "stream_field"]
     for name in fixed:
         if getattr(recipe, name) != getattr(trained, name):
-            hint = " To score other tasks, set eval_tasks." if name in fixed[2:] else ""
+            hint = " To score other tasks, set eval_tasks." if name in fixed[3:] else ""
             raise UserError(f"{name} cannot change when a run is evaluated.{hint}")
     for caution in recipe.cautions():
         if caution.split()[0] in overrides:

@@ -17,6 +17,7 @@ from apprentice.agents.tool import schemas
 from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
 from apprentice.engine import loading
+from apprentice.engine.budgets import budgets_for
 from apprentice.engine.model import Model
 from apprentice.engine.sampler import Sampler
 from apprentice.errors import InfrastructureError, UserError
@@ -49,7 +50,8 @@ def ready_to_play(
         context = _Context.of(recipe, loading.context_length(config))
         context.check(lengths)
         # Trainable weights stay in fp32, where small updates are not rounded away.
-        network = loading.load_network(recipe.model, dtype if recipe.lora_rank else torch.float32)
+        stored_as = dtype if recipe.lora_rank else torch.float32
+        network = loading.load_network(recipe.model, stored_as, device if recipe.quantize else None)
         model = Model(
             network.to(device),
             chat.template.tokenizer.get_vocab().values(),
@@ -57,11 +59,21 @@ def ready_to_play(
             dtype=dtype,
             seed=recipe.seed,
         )
-        capacity = int(recipe.cache_gb * 2**30 // model.bytes_per_token)
-        context = context.within(capacity, f"cache_gb={recipe.cache_gb:g}")
+        budgets = budgets_for(model, _extra_copies(recipe))
+        cache_gb = recipe.cache_gb or budgets.cache_gb
+        capacity = int(cache_gb * 2**30 // model.bytes_per_token)
+        if not recipe.cache_gb:  # no more than every episode could fill
+            capacity = min(capacity, context.tokens * recipe.max_concurrent_episodes)
+        context = context.within(capacity, f"cache_gb={cache_gb:g}")
         context.check(lengths)
-        sampler = Sampler(model, chat.template.stop_ids, capacity, recipe.batch_tokens)
+        batch_tokens = recipe.batch_tokens or budgets.batch_tokens
+        sampler = Sampler(model, chat.template.stop_ids, capacity, batch_tokens)
         yield Rollouts(recipe, chat, sampler, agents, context.for_prompt)
+
+
+def _extra_copies(recipe: Recipe) -> int:
+    """A gradient and two moments, the same again with a critic's own weights, and a reference."""
+    return 3 + (4 if recipe.chosen_algorithm.critic else 0) + bool(recipe.kl_weight)
 
 
 def start_from_earlier_run(recipe: Recipe, model: Model) -> None:

@@ -27,13 +27,13 @@ from apprentice.seeds import seed_for
 
 
 class Updater:
-    def __init__(self, recipe: Recipe, model: Model):
+    def __init__(self, recipe: Recipe, model: Model, batch_tokens: int):
         """The model's weights, as they are now, are the reference and the critic's start."""
         self.recipe, self.algorithm, self.model = recipe, recipe.chosen_algorithm, model
-        self.learner = Learner(model, recipe.batch_tokens)
+        self.learner = Learner(model, batch_tokens)
         self.optimizer = Optimizer(model.trainable, recipe.max_grad_norm)
         self.reference = {n: w.clone() for n, w in model.weights().items() if recipe.kl_weight}
-        self.critic = Critic(model, recipe.batch_tokens) if self.algorithm.critic else None
+        self.critic = Critic(model, batch_tokens) if self.algorithm.critic else None
         if self.critic:
             self.critic_optimizer = Optimizer(self.critic.trainable, recipe.max_grad_norm)
 
