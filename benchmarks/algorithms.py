@@ -20,7 +20,6 @@ from apprentice.training import loop
 from apprentice.training.update import Updater
 
 LAMBDA = 0.95
-# Short enough that the variants have not all reached the ceiling, where none could be told apart.
 SIZE = {"updates": 15, "eval_limit": 100}
 
 
@@ -87,7 +86,7 @@ def run_all(recipe, seeds, out):
 
 
 def table(runs):
-    lines = ["| | Start | Trained | Gain, with paired 95% interval |", "|---|---|---|---|"]
+    lines = ["| | Start | Trained | Gain, paired | Mean in training |", "|---|---|---|---|---|"]
     for name, seeds in runs.items():
         summaries = [run.summary for run in seeds]
         cells = [
@@ -96,7 +95,9 @@ def table(runs):
         gains = (
             "{outcome:+.2f} ({low:+.2f} to {high:+.2f})".format(**s["gain"]) for s in summaries
         )
-        lines.append(f"| {name} | {' | '.join(cells)} | {' / '.join(gains)} |")
+        # Most variants end at the ceiling, so this tells how soon they got there.
+        means = (f"{fmean(row['outcome'] for row in run.metrics):.2f}" for run in seeds)
+        lines.append(f"| {name} | {' | '.join([*cells, ' / '.join(gains), ' / '.join(means)])} |")
     return "\n".join(lines)
 
 
