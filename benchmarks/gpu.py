@@ -2,6 +2,7 @@
 
 Every side gets 8 tasks x 8 episodes of fixed lengths, LoRA 16 over a bf16 base, no KL and random
 rewards. A random model's episodes part at their first token, so they share only their prompt.
+The peers sample with plain `generate`: no vLLM, static cache or continuous batching.
 """
 
 import argparse
@@ -30,7 +31,7 @@ from apprentice import Env, Recipe, Transition
 from apprentice.tasks import Task
 
 TASKS, SAMPLES, REPEATS = 8, 8, 2
-ROW_TOKENS_AT_ONCE = 16_384
+ROW_TOKENS_AT_ONCE = 12_288
 QWEN = Qwen2Config(
     vocab_size=151_936,
     hidden_size=1536,
@@ -98,11 +99,15 @@ def now():
     return time.perf_counter()
 
 
+def reset_peak():
+    if torch.cuda.is_available():
+        torch.cuda.reset_peak_memory_stats()
+
+
 def typical(update):
     """The median seconds of sampling and of learning, after a warm-up, and the peak memory."""
     update()
-    if torch.cuda.is_available():
-        torch.cuda.reset_peak_memory_stats()
+    reset_peak()
     times = [update() for _ in range(REPEATS)]
     return *map(median, zip(*times, strict=True)), torch.cuda.max_memory_allocated() / 1e9
 
@@ -137,6 +142,7 @@ def ours(folder, device):
             trainer.rollouts.recipe = recipe.with_settings(max_turn_tokens=shape.reply)
             trainer.tasks = map(shape.task, count())
             results[name, "Apprentice"] = typical(update)
+        assert device == "cpu" or trainer.rollouts.sampler.graphs.can_capture
     return results
 
 
@@ -161,7 +167,8 @@ def plain(folder, device):
     def learn(rows, ends, reply):
         targets = torch.cat([torch.arange(end - reply, end, device=device) for end in ends])
         for part in rows[:, : ends[-1]].split(ROW_TOKENS_AT_ONCE // ends[-1]):
-            logits = network(part[:, :-1], logits_to_keep=targets - 1, use_cache=False).logits
+            with torch.autocast(device, torch.bfloat16):
+                logits = network(part[:, :-1], logits_to_keep=targets - 1, use_cache=False).logits
             logprobs = logits.float().log_softmax(-1).gather(2, part[:, targets, None])[..., 0]
             (torch.randn_like(logprobs[:, :1]) * logprobs).mean().backward()
 
@@ -169,9 +176,9 @@ def plain(folder, device):
         started = now()
         with torch.autocast(device, torch.bfloat16):
             rows, ends = play(shape)
-            sampled = now()
-            for some in [ends] if merged else [[end] for end in ends]:
-                learn(rows, some, shape.reply)
+        sampled = now()
+        for some in [ends] if merged else [[end] for end in ends]:
+            learn(rows, some, shape.reply)
         optimizer.step()
         optimizer.zero_grad()
         return sampled - started, now() - sampled
@@ -191,6 +198,7 @@ def trl(folder, device):
 
     def measure(shape):
         moments = []
+        reset_peak()
 
         class Clock(TrainerCallback):
             def on_step_begin(self, *args, **kwargs):
@@ -203,7 +211,7 @@ def trl(folder, device):
             moments[-1].append(now())
             return [random.random() for _ in completions]
 
-        rows = 2 ** ((ROW_TOKENS_AT_ONCE * 9 // 8 // (shape.prompt + shape.reply)).bit_length() - 1)
+        rows = 2 ** ((ROW_TOKENS_AT_ONCE // (shape.prompt + shape.reply)).bit_length() - 1)
         config = GRPOConfig(
             folder + "/trl",
             use_cpu=device == "cpu",
@@ -245,6 +253,7 @@ if __name__ == "__main__":
         in_fresh_process(save_model, folder, config, device)
         for side in [ours, *({"plain": plain, "trl": trl}[name] for name in options.peers)]:
             results |= in_fresh_process(side, folder, device)
+            print(results)  # so that a peer that runs out of memory loses nothing
     print(
         f"\n{'CPU' if options.tiny else torch.cuda.get_device_name()}, torch {torch.__version__}\n"
     )

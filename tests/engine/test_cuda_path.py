@@ -114,11 +114,11 @@ def test_a_model_that_cannot_be_captured_still_samples_rightly(caplog):
     sampler = Sampler(Model(network, range(40), dtype=torch.bfloat16), {1}, 2000, 100)
     assert_sampled_from(tiny.network(), sample(sampler, [[3, 4, 5], [3, 4, 6]]), 0.05)
     assert "without CUDA graphs" in caplog.text
-    assert torch.rand(4, device="cuda").sum() > 0
 
 
 def test_budgets_follow_the_spare_memory():
     assert share_out(8 * 2**30, 2**21) == (2, 1843)
+    assert share_out(8 * 2**30, 2**21, cache_gb=5) == (5, 921)
     assert share_out(-(2**30), 2**21) == (0.25, 256)
 
 

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from apprentice.engine.loading import card_size
 from apprentice.engine.model import Model
 from apprentice.engine.patching import recomputing_layers
 from apprentice.engine.tree import TokenTree, split
 from apprentice.episode import Step
 
 _LOGITS_AT_ONCE = 2**23
-_MORE_ON_CUDA = 8  # where a small chunk spends its time on launches
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,9 @@ def action_logprobs(
         return torch.stack(columns, 1)
 
     nodes, rows = packed.nodes.unique(return_inverse=True)
-    logits_at_once = _LOGITS_AT_ONCE * (_MORE_ON_CUDA if hidden.is_cuda else 1)
+    logits_at_once = _LOGITS_AT_ONCE
+    if hidden.is_cuda:  # where a small chunk spends its time on launches
+        logits_at_once *= max(1, int(16 * card_size(hidden.device)))
     size = max(1, logits_at_once // model.vocabulary)
     scores = hidden.new_empty(len(rows), 1 + with_entropy, dtype=torch.float32)
     for number, chunk in enumerate(hidden.index_select(0, nodes).split(size)):

@@ -9,8 +9,8 @@ import torch
 from apprentice.engine.model import Model
 from apprentice.engine.tree import TokenTree
 
-_CACHE_SHARE, _BACKWARD_SHARE = 0.25, 0.45
-"""Of the card's spare memory. The rest is for logits, graphs and fragmentation."""
+_CACHE_SHARE, _BACKWARD_SHARE = 0.25, 0.6
+"""Of the card's spare memory, and of what that leaves. The rest is for logits and graphs."""
 _FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
 
 
@@ -19,21 +19,21 @@ class Budgets(NamedTuple):
     batch_tokens: int
 
 
-def budgets_for(model: Model, extra_copies: int) -> Budgets:
+def budgets_for(model: Model, extra_copies: int, cache_gb: float | None = None) -> Budgets:
     """Training will add `extra_copies` of the trainable weights: gradients, moments and so on."""
     if model.device.type != "cuda":
-        return Budgets(2.0, 1024)
-    # A difference, since casting the weights costs the same for any number of tokens.
-    each_token = (_kept_for_backward(model, 128) - _kept_for_backward(model, 64)) / 64
+        return Budgets(cache_gb or 2.0, 1024)
+    short, long = _kept_for_backward(model, 64), _kept_for_backward(model, 128)
+    cast_weights = max(0, 2 * short - long)  # the part that does not grow with the tokens
     torch.cuda.empty_cache()
     free, _ = torch.cuda.mem_get_info(model.device)
     trainable = sum(weight.nbytes for weight in model.trainable.values())
-    return share_out(free - extra_copies * trainable, each_token)
+    return share_out(free - extra_copies * trainable - cast_weights, (long - short) / 64, cache_gb)
 
 
-def share_out(spare_bytes: float, bytes_per_backward_token: float) -> Budgets:
-    tokens = int(_BACKWARD_SHARE * spare_bytes / max(1, bytes_per_backward_token))
-    cache_gb = max(0.25, round(_CACHE_SHARE * spare_bytes / 2**30, 2))
+def share_out(spare: float, each_backward_token: float, cache_gb: float | None = None) -> Budgets:
+    cache_gb = cache_gb or max(0.25, round(_CACHE_SHARE * spare / 2**30, 2))
+    tokens = int(_BACKWARD_SHARE * (spare - cache_gb * 2**30) / max(1, each_backward_token))
     return Budgets(cache_gb, min(_MOST_TOKENS, max(_FEWEST_TOKENS, tokens)))
 
 

@@ -14,13 +14,12 @@ from torch import Tensor
 from apprentice.engine.model import Model
 from apprentice.engine.pools import Pools, new_slots
 from apprentice.engine.tree import Branch, tokens_and_depths
-from apprentice.engine.varlen_attention import KEYS_AT_ONCE, Sequences, layout
+from apprentice.engine.varlen_attention import Sequences, keys_at_once, layout
 from apprentice.errors import first_line
 
 log = logging.getLogger(__name__)
 
 _TOKENS = (16, 64, 128, 256, 512)
-_KEYS = tuple(KEYS_AT_ONCE >> halvings for halvings in (5, 3, 2, 1, 0))
 
 
 class _Shape(NamedTuple):
@@ -46,14 +45,15 @@ class GraphedPools(Pools):
         self._graphs: dict[_Shape, tuple[Tensor, Callable[[], None]]] = {}
         self._memory: Any = None
         self._stream: Any = None
-        self.can_capture = True
+        self._keys = [keys_at_once(model.device) >> halvings for halvings in (5, 3, 2, 1, 0)]
+        self.can_capture = not _may_wait_for_the_card(model.config)
 
     def compute(self, branches: Sequence[Branch]) -> None:
         count = sum(len(branch.tokens) for branch in branches)
         tokens = next((size for size in _TOKENS if size >= count), 0)
         padded = [*branches, *[self._padding] * (tokens - count)]
         needed = sum(len(branch.path) for branch in padded)
-        keys = next((size for size in _KEYS if size >= needed), 0)
+        keys = next((size for size in self._keys if size >= needed), 0)
         if not (tokens and keys and self.can_capture):
             return super().compute(branches)
         shape = _Shape(tokens, keys, 1 if count == len(branches) else tokens)
@@ -70,7 +70,7 @@ class GraphedPools(Pools):
         self._run(shape, place)  # capturing runs nothing, and must not be a kernel's first use
         try:
             self._graphs[shape] = place, self._capture(partial(self._run, shape, place))
-        except RuntimeError as error:  # such as a mixture of experts that routes on the CPU
+        except RuntimeError as error:
             log.warning("Sampling without CUDA graphs, which is slower: %s", first_line(error))
             self.can_capture = False
 
@@ -94,3 +94,10 @@ class GraphedPools(Pools):
         ):
             run()
         return graph.replay
+
+
+def _may_wait_for_the_card(config: Any) -> bool:
+    """Such a model would fail in mid-capture, which older PyTorch does not fully clean up after."""
+    counts = ("num_experts", "num_local_experts", "n_routed_experts")
+    has_experts = any(getattr(config, name, None) for name in counts)
+    return has_experts or "dynamic" in str(getattr(config, "rope_parameters", ""))

@@ -43,6 +43,13 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return {"float32": torch.float32, "bfloat16": torch.bfloat16}[name]
 
 
+def card_size(device: torch.device) -> float:
+    """What to scale working memory by: 1 for 64 GB or more, and less for a smaller card."""
+    if device.type != "cuda":
+        return 1.0
+    return min(1.0, float(torch.cuda.get_device_properties(device).total_memory) / 2**36)
+
+
 @contextmanager
 def _reading(model: str) -> Iterator[None]:
     if Path(model).is_absolute() and not Path(model).is_dir():
@@ -94,17 +101,16 @@ def load_network(
 ) -> PreTrainedModel:
     """On the CPU, or with its linear layers rounded to 4 bits as they reach `quantized_on`."""
     transformers.utils.logging.disable_progress_bar()
-    options = _in_four_bits(dtype, quantized_on) if quantized_on else {}
+    options = _in_four_bits(dtype, quantized_on) if quantized_on else {"dtype": dtype}
     with _reading(model):
         result: Any = AutoModelForCausalLM.from_pretrained(
-            model, dtype=dtype, trust_remote_code=False, output_loading_info=True, **options
+            model, trust_remote_code=False, output_loading_info=True, **options
         )
     network, report = result
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"The model {model!r} lacks weights for {', '.join(missing[:3])}.")
-    for module in network.modules() if quantized_on else ():
-        # On some CPUs bitsandbytes would repack a layer for inference, with no backward pass.
-        vars(module)["support_avx512bf16_for_cpu"] = False
+    if quantized_on:
+        _compute_in(network, dtype)
     loaded: PreTrainedModel = network.eval()  # dropout would part sampler from learner
     return loaded
 
@@ -115,7 +121,19 @@ def _in_four_bits(dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
     config = BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
     )
-    return {"quantization_config": config, "device_map": {"": device}}
+    # Always rounded from bf16, so that training and export get the same codes.
+    return {"quantization_config": config, "device_map": {"": device}, "dtype": torch.bfloat16}
+
+
+def _compute_in(quantized: Any, dtype: torch.dtype) -> None:
+    for parameter in quantized.parameters():
+        if parameter.is_floating_point():
+            parameter.data = parameter.data.to(dtype)
+        else:
+            parameter.quant_state.dtype = dtype
+    for module in quantized.modules():
+        # On some CPUs bitsandbytes would repack a layer for inference, with no backward pass.
+        vars(module)["support_avx512bf16_for_cpu"] = False
 
 
 def fingerprint(network: PreTrainedModel) -> str:

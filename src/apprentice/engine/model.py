@@ -160,6 +160,10 @@ class Model:
                     hidden = self.hidden(tree.branches, measure)
                     if not sizes or not agrees(hidden[np.concatenate(tree.paths)]):
                         raise ValueError("a tree changes its outputs")
+                if plan is not plans[0]:
+                    log.warning(
+                        "This model runs without FlashAttention, which is slower: %s.", reason
+                    )
                 self.bytes_per_token = sum(sizes.values()) + hidden[0].nbytes
                 return True
             except Exception as error:  # any model that balks still runs correctly as rows

@@ -14,10 +14,15 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from apprentice.engine.loading import card_size
 from apprentice.engine.tree import Branch, Indices
 
 KEYS_AT_ONCE = 2**18
 """Bounds the memory of the paths' gathered copies."""
+
+
+def keys_at_once(device: torch.device) -> int:
+    return int(KEYS_AT_ONCE * card_size(device))
 
 
 def is_available(device: torch.device, dtype: torch.dtype) -> bool:
@@ -86,10 +91,10 @@ def _flash(
 class VarlenPlan:
     def __init__(self, branches: Sequence[Branch], device: torch.device):
         parts: list[list[Branch]] = []
-        keys = 0
+        keys, limit = 0, keys_at_once(device)
         for branch in branches:
             keys += len(branch.path)
-            if not parts or keys > KEYS_AT_ONCE:
+            if not parts or keys > limit:
                 parts.append([])
                 keys = len(branch.path)
             parts[-1].append(branch)

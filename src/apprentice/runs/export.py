@@ -60,7 +60,10 @@ def _base(settings: dict[str, Any]) -> tuple[Any, str]:
     device = torch.device("cpu") if settings.get("quantize") else None
     network: Any = load_network(settings["model"], torch.float32, device)
     trained_on = fingerprint(network)
-    return network.dequantize(torch.float32) if device else network, trained_on
+    if device:
+        network = network.dequantize(torch.float32)
+        network.config.dtype = torch.float32
+    return network, trained_on
 
 
 def _check(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -59,6 +60,7 @@ class BM25Index(Index):
     def __init__(self, passages: Iterable[Passage], cache: str | Path | None = None):
         import bm25s
 
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets itself to DEBUG
         self._bm25s = bm25s
         super().__init__(passages, f"bm25s {bm25s.__version__}", cache)
         self._bm25 = bm25s.BM25.load(self.folder, mmap=True, show_progress=False)

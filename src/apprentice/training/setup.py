@@ -59,8 +59,8 @@ def ready_to_play(
             dtype=dtype,
             seed=recipe.seed,
         )
-        budgets = budgets_for(model, _extra_copies(recipe))
-        cache_gb = recipe.cache_gb or budgets.cache_gb
+        budgets = budgets_for(model, _extra_copies(recipe), recipe.cache_gb)
+        cache_gb = budgets.cache_gb
         capacity = int(cache_gb * 2**30 // model.bytes_per_token)
         if not recipe.cache_gb:  # no more than every episode could fill
             capacity = min(capacity, context.tokens * recipe.max_concurrent_episodes)
