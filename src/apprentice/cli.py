@@ -83,7 +83,7 @@ def evaluate(
             score = evaluate_run(source, settings, recipe, best)
             rows = {"Before RL": score["before"], "After RL": score, "Gain from RL": score["gain"]}
         else:
-            score = evaluate_recipe(source)
+            score = evaluate_recipe(source, settings)
             rows = {"Model": score}
     if as_json:
         typer.echo(json.dumps(score, indent=2))

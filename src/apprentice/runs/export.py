@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,7 @@ def export(run: Run, folder: Path, *, best: bool, adapter: bool) -> Path:
             (model.adapter.merge_and_unload() if rank else model.network).save_pretrained(partial)
         tokenizer.save_pretrained(partial)
         del model, base  # make room for the copy that checks the files
+        gc.collect()
         _check(settings if adapter else None, partial, sample, trained)
     return folder
 

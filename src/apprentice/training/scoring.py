@@ -26,8 +26,9 @@ from apprentice.training.statistics import paired_gain, summarize
 log = logging.getLogger(__name__)
 
 
-def evaluate_recipe(recipe: Recipe) -> dict[str, Any]:
+def evaluate_recipe(recipe: Recipe, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The score of a recipe's model as it is."""
+    recipe = _overridden(recipe, overrides)
     splits = recipe.split_tasks()
     tasks = splits.evaluation
     with ready_to_play(recipe, splits, tasks) as rollouts:
@@ -92,7 +93,7 @@ def _as_trained(
     run: Run, overrides: Mapping[str, Any], recipe_file: str | None
 ) -> tuple[Recipe, Splits]:
     trained = _recipe_of(run, recipe_file)
-    recipe = trained.with_settings(**overrides)
+    recipe = _overridden(trained, overrides)
     fixed = ["lora_rank", "thinking", "quantize"]
     if recipe.eval_tasks is None:  # another split would put training tasks among the held-out
         fixed += ["seed", "eval_share", "tasks", "stream_field"]
@@ -100,9 +101,6 @@ def _as_trained(
         if getattr(recipe, name) != getattr(trained, name):
             hint = " To score other tasks, set eval_tasks." if name in fixed[3:] else ""
             raise UserError(f"{name} cannot change when a run is evaluated.{hint}")
-    for caution in recipe.cautions():
-        if caution.split()[0] in overrides:
-            log.warning(caution)
     # Memory decides which tasks eval_limit keeps, and an ablation must keep the same ones.
     splits = recipe.with_settings(memory=trained.memory).split_tasks()
     now = describe(recipe, splits)
@@ -117,6 +115,14 @@ def _as_trained(
         log.warning("These are not the evaluation tasks that the run's summary was scored on.")
     warn_of_changes(run, now, given=overrides.keys())
     return recipe, splits
+
+
+def _overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+    recipe = recipe.with_settings(**overrides)
+    for caution in recipe.cautions():
+        if caution.split()[0] in overrides:
+            log.warning(caution)
+    return recipe
 
 
 def _recipe_of(run: Run, recipe_file: str | None) -> Recipe:
