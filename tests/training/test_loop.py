@@ -134,7 +134,8 @@ def test_it_trains_inside_a_running_event_loop_as_in_a_notebook(recipe, out):
     assert len(asyncio.run(cell()).metrics) == 2
 
 
-def test_an_interrupt_closes_every_open_environment(recipe, out, monkeypatch):
+@pytest.mark.parametrize("attempt", range(5))  # it is a race
+def test_an_interrupt_closes_every_open_environment(recipe, out, monkeypatch, attempt):
     counts = {"reset": [], "close": []}
 
     class Counting(Env):

@@ -73,10 +73,12 @@ class Sampler:
                     self._collect(until, patient=replies_are_out)
                     self._admit(runner)
                     replies_are_out = self._step(runner) if self._active else True
-        finally:
-            self.tokens_computed += runner.tokens_computed
+            # Not after an interrupt: episodes are then cancelled whole, and cancelling them
+            # twice would cut their clean-up short.
             for request in (*self._arrived, *self._waiting, *self._active):
                 request.result.cancel()
+        finally:
+            self.tokens_computed += runner.tokens_computed
             self._arrived, self._waiting, self._active = [], [], []
 
     def _new_runner(self) -> Runner:
