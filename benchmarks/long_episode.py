@@ -1,8 +1,12 @@
-"""Time and memory of one update on episodes of 3 and of 30 steps that only append."""
+"""Time and memory of one update on episodes of 3 and of 30 steps that only append.
+
+Memory is what the forward pass keeps for the backward pass.
+"""
 
 import random
 
-from common import MODEL, in_fresh_process, machine, peak_gb, trainer_for
+from common import MODEL, in_fresh_process, machine, trainer_for
+from torch.autograd.graph import saved_tensors_hooks
 
 from apprentice import Env, Recipe, Transition
 from apprentice.tasks import Task
@@ -38,15 +42,22 @@ def measure(steps):
     with trainer_for(recipe) as trainer:
         trainer.tasks = iter([Task(0, {"steps": 1}), Task(1, {"steps": steps})])
         trainer.update()
-        warm = peak_gb()
-        return trainer.update()[0], peak_gb() - warm
+        # The process's peak would hide a short episode behind what loading and sampling took.
+        weights = {p.untyped_storage().data_ptr() for p in trainer.model.network.parameters()}
+        kept = {}
+
+        def note(tensor):
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor
+
+        with saved_tensors_hooks(note, lambda tensor: tensor):
+            metrics, _ = trainer.update()
+        return metrics, sum(size for place, size in kept.items() if place not in weights) / 1e9
 
 
 if __name__ == "__main__":
     print(f"{machine()}\n")
-    print(
-        "| Steps | Flat tokens | Distinct tokens | Seconds | Extra GB | ms a token | MB a token |"
-    )
+    print("| Steps | Flat tokens | Distinct tokens | Seconds | Kept GB | ms a token | MB a token |")
     print("|---|---|---|---|---|---|---|")
     for steps in (3, 30):
         metrics, memory = in_fresh_process(measure, steps)
