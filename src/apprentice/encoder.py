@@ -19,7 +19,9 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 def load_encoder(name: str) -> Any:
     from sentence_transformers import SentenceTransformer
+    from transformers.utils.logging import disable_progress_bar
 
+    disable_progress_bar()
     try:
         return SentenceTransformer(name)
     except (OSError, ValueError) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from apprentice.advice.experts import chosen_expert
 from apprentice.advice.memory import Entry, Kind, Memory
 from apprentice.advice.policy import Briefing
 from apprentice.encoder import Vectors
-from apprentice.episode import Episode
+from apprentice.episode import Episode, TaskId
 from apprentice.seeds import seed_for
 from apprentice.settings import Settings
 from apprentice.tasks.streams import by_stream, label
@@ -47,19 +48,25 @@ def proxy_bonus(beta: float, has_later: bool, earlier: int) -> float:
     return beta * has_later / (earlier + 1)
 
 
+def round_costs(low: float, high: float) -> list[float]:
+    """The ends of a range and the round numbers between, which are what an operator will set."""
+    digits = -math.floor(math.log10((high - low) / 2 or 1))
+    steps = range(math.ceil(low * 10**digits), math.floor(high * 10**digits) + 1)
+    return sorted({low, high, *(round(step / 10**digits, digits) for step in steps)})
+
+
 class Advisor:
     """Serves one list of tasks with one memory. For a recipe with neither part it does nothing."""
 
     def __init__(self, settings: Settings, tasks: Sequence[Task], memory: Memory | None):
         self.settings, self.memory = settings, memory
         self.expert = chosen_expert(settings.expert) if settings.expert else None
-        self._streams = {
-            name: [_place(settings, task, name, position) for position, task in enumerate(stream)]
-            for name, stream in by_stream(tasks if memory else [], settings.stream_field).items()
-        }
-        ids = (t.id for s in by_stream(tasks, settings.stream_field).values() for t in s)
-        places = (place for stream in self._streams.values() for place in stream)
-        self._places = dict(zip(ids, places, strict=False))
+        self._streams: dict[str, list[_Place]] = {}
+        self._places: dict[TaskId, _Place] = {}
+        for name, stream in by_stream(tasks if memory else [], settings.stream_field).items():
+            places = [_place(settings, task, name, number) for number, task in enumerate(stream)]
+            self._streams[name] = places
+            self._places.update(zip((task.id for task in stream), places, strict=True))
         self._block = cache(self._encode_block)
 
     def brief(self, tasks: Sequence[Task], training_key: object = None) -> list[Task]:
@@ -72,7 +79,7 @@ class Advisor:
         for task, (recalled, bonus) in zip(tasks, self._recall(tasks, trains), strict=True):
             cost = settings.advice_cost
             if trains and settings.advice_cost_range:
-                cost = round(costs.uniform(*settings.advice_cost_range), 2)
+                cost = costs.choice(round_costs(*settings.advice_cost_range))
             reflects = self.memory is not None and settings.reflection
             briefing = Briefing(task.data, recalled, self.expert, cost, False, reflects, bonus)
             briefed.append(Briefed(task.id, task.data, briefing))

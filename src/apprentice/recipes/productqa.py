@@ -71,7 +71,7 @@ def _task(record: dict[str, Any], group: str, catalogue: str) -> Task:
 
 
 def _opening(text: str) -> str:
-    return textwrap.shorten(re.split(r"(?<=\w{3}[.!]) (?=[A-Z])", text)[0], 140, placeholder="")
+    return textwrap.shorten(re.split(r"(?<=\w{3}[.!]) (?=[A-Z])", text)[0], 120, placeholder="")
 
 
 class Catalogue:
@@ -165,11 +165,18 @@ recipe = ProductQA(
     stream_batch=16,
     memory_scope="asin",
     share_lessons=True,
-    imitation_examples=1600,
+    memory_similarity=0.7,
+    imitation_examples=3000,
+    imitation_batch_size=12,
+    imitation_learning_rate=8e-4,
     algorithm="ppo",
-    updates=20,
+    updates=10,
     tasks_per_update=16,
     group_size=4,
+    # Near greedy, as in evaluation. A hotter policy guesses worse, and so learns to always ask.
+    temperature=0.3,
+    learning_rate=3e-5,
+    batch_tokens=2560,
     max_turns=3,
     max_turn_tokens=64,
 )

@@ -21,6 +21,8 @@ from apprentice.training.scripts import asking, demonstrating
 
 _SHARE_REMEMBERED = 0.5
 _SHARE_WITH_EXPERT_AWAY = 0.25
+_LESSON_WEIGHT = 0.2
+"""A lesson has many tokens, which at full weight would drown the one that decides to ask."""
 
 
 def weighted(step: Step, weight: float = 1.0) -> Step:
@@ -84,7 +86,8 @@ def _add_advice(rollouts: Rollouts, advisor: Advisor, pairs: list[tuple[Task, Ep
     asked = rollouts.script(tasks, lambda number: asking(rollouts.chat, lessons[number]))
     advisor.remember(asked)
     for episode, other in zip(solved, asked, strict=True):
-        episode.steps += [weighted(step) for step in other.steps if step.role == REFLECTION][:1]
+        reflections = [step for step in other.steps if step.role == REFLECTION]
+        episode.steps += [weighted(step, _LESSON_WEIGHT) for step in reflections[:1]]
 
 
 def _add_absence(rollouts: Rollouts, pairs: list[tuple[Task, Episode]]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from itertools import islice
@@ -17,7 +18,7 @@ from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
 from apprentice.engine.learner import Learner, token_mean
 from apprentice.engine.optimizer import Optimizer
-from apprentice.episode import Ending, Episode, Message, Step
+from apprentice.episode import Ending, Episode, Message, Step, shared_length
 from apprentice.errors import UserError, first_line
 from apprentice.recipe import Recipe
 from apprentice.seeds import seed_for
@@ -30,6 +31,9 @@ from apprentice.training.rollouts import Rollouts
 log = logging.getLogger(__name__)
 
 Demonstration = list[Step]
+
+_LONG_OPENING = 48
+"""In tokens, beyond what all the prompts share."""
 
 
 def demonstrations(
@@ -64,11 +68,10 @@ def demonstrations(
 def imitate(recipe: Recipe, learner: Learner, examples: list[Demonstration]) -> None:
     size = recipe.imitation_batch_size
     order = random.Random(seed_for(recipe.seed, "imitation"))
+    epochs = (in_order(examples, max(1, size // 2), order) for _ in range(recipe.imitation_epochs))
     batches = [
         [step for example in shuffled[start : start + size] for step in example]
-        for shuffled in (
-            order.sample(examples, len(examples)) for _ in range(recipe.imitation_epochs)
-        )
+        for shuffled in epochs
         for start in range(0, len(examples), size)
     ]
     optimizer = Optimizer(learner.model.trainable, recipe.max_grad_norm)
@@ -78,6 +81,25 @@ def imitate(recipe: Recipe, learner: Learner, examples: list[Demonstration]) -> 
             # Ending near zero leaves the policy at the demonstrations' mean, not the last batch's.
             optimizer.step(recipe.imitation_rate * rate_factor("cosine", number, len(batches)))
             stage.advance(f"loss {report.loss:.3f}")
+
+
+def in_order(
+    examples: list[Demonstration], together: int, order: random.Random
+) -> list[Demonstration]:
+    """Shuffled, but with up to `together` that share a long opening side by side.
+
+    The tree then computes that opening, such as a document or a product, once for them all.
+    """
+    prompts = [example[0].prompt_ids for example in examples]
+    length = shared_length(min(prompts), max(prompts)) + _LONG_OPENING
+    alike: defaultdict[object, list[Demonstration]] = defaultdict(list)
+    for number, prompt in enumerate(prompts):
+        alike[tuple(prompt[:length]) if len(prompt) > length else number].append(examples[number])
+    parts = []
+    for family in alike.values():
+        order.shuffle(family)
+        parts += [family[start : start + together] for start in range(0, len(family), together)]
+    return [example for part in order.sample(parts, len(parts)) for example in part]
 
 
 def _fault(episode: Episode) -> str | None:

@@ -17,6 +17,7 @@ from apprentice.agents.tool import schemas
 from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
 from apprentice.engine import loading
+from apprentice.engine.allocator import reuse_freed_memory
 from apprentice.engine.budgets import budgets_for
 from apprentice.engine.model import Model
 from apprentice.engine.sampler import Sampler
@@ -39,6 +40,8 @@ def ready_to_play(
     """Every `planned` task's first prompt is built and measured before any weights are read."""
     device = loading.choose_device(recipe.device)
     dtype = loading.choose_dtype(recipe.dtype, device)
+    if device.type == "cpu":
+        reuse_freed_memory()
     config = loading.load_config(recipe.model)
     chat = loading.load_chat(recipe.model, config, recipe.thinking, template)
     recipe = recipe.prepare(splits)
