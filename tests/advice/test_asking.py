@@ -14,6 +14,7 @@ from advised import ASK, prompt, tasks
 import apprentice
 from apprentice import ToolEnv, UserError
 from apprentice.advice import Advice, OpenAIExpert
+from apprentice.advice.advisor import round_costs
 from apprentice.algorithms.catalogue import ALGORITHMS
 from apprentice.training import imitation
 
@@ -136,12 +137,21 @@ def test_a_group_shares_one_cost_from_the_range_and_evaluation_keeps_its_own(mak
     recipe = make(tasks=ONE, eval_tasks=ONE, advice_cost_range=(0.1, 0.5), tasks_per_update=8)
     run = apprentice.train(recipe.with_settings(updates=1, memory=False), out)
     costs = {(e.group, e.consultations[0].cost) for e in run.episodes()}
-    assert len(costs) == 8 and len({cost for _, cost in costs}) > 4
+    assert len(costs) == 8 and len({cost for _, cost in costs}) > 2
+    assert {cost for _, cost in costs} <= {0.1, 0.2, 0.3, 0.4, 0.5}
     for episode in run.episodes():
         cost = episode.consultations[0].cost
         assert 0.1 <= cost <= 0.5 and episode.outcome == 1 - cost
         assert f"Asking costs {cost}." in prompt(episode.steps[0])
     assert run.summary["after"]["outcome"] == 0.7
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "costs"),
+    [(0.3, 0.3, [0.3]), (0.05, 0.3, [0.05, 0.1, 0.2, 0.3]), (0.01, 0.04, [0.01, 0.02, 0.03, 0.04])],
+)
+def test_training_costs_are_round_numbers_and_the_ends_of_the_range(low, high, costs):
+    assert round_costs(low, high) == costs
 
 
 def test_the_baselines_are_played(make, monkeypatch, out):

@@ -4,10 +4,11 @@ import pytest
 import tiny
 import torch
 from peft import LoraConfig, get_peft_model
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from apprentice import Step, UserError
 from apprentice.algorithms.losses import likelihood
-from apprentice.engine import batch
+from apprentice.engine import batch, head
 from apprentice.engine.learner import Learner, token_mean
 from apprentice.engine.model import Model
 from apprentice.engine.optimizer import Optimizer
@@ -57,7 +58,7 @@ def test_lora_gradients_equal_peft_on_separate_rows(budget, device):
 
 @pytest.mark.parametrize("family", ["llama", "sliding-and-full"])
 def test_long_branches_and_a_head_in_chunks_stay_exact(family, monkeypatch):
-    monkeypatch.setattr(batch, "_LOGITS_AT_ONCE", 40 * 7)
+    monkeypatch.setattr(head, "_LOGITS_AT_ONCE", 40 * 7)
     model, plain = tiny.model(family), tiny.network(family)
     ids = torch.randint(40, (1500,)).tolist()
     steps = [
@@ -84,6 +85,26 @@ def test_no_vocabulary_wide_tensor_is_kept_for_the_backward_pass():
         Learner(model, 1000).backward(token_mean(tiny.forked_steps()), likelihood, 1.0)
     assert kept
     assert all(shape.numel() % 1009 for shape in kept if shape.numel())
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_each_chunk_of_logits_is_freed_before_the_backward_pass(rank, monkeypatch):
+    monkeypatch.setattr(head, "_LOGITS_AT_ONCE", 40 * 7)
+    model, chunks = tiny.model(lora_rank=rank), []
+    logprobs = model.logprobs
+
+    def watched(*arguments):
+        result = logprobs(*arguments)
+        chunks.append(StorageWeakRef(result.untyped_storage()))
+        return result
+
+    def loss(actions):
+        assert len(chunks) > 1
+        assert all(chunk.expired() for chunk in chunks)
+        return likelihood(actions)
+
+    model.logprobs = watched
+    assert Learner(model, 1000).backward(token_mean(tiny.forked_steps()), loss, 1.0).loss
 
 
 def test_empty_and_non_finite_updates_change_nothing():

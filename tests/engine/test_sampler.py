@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import Future
+from functools import partial
 
 import pytest
 import tiny
@@ -8,6 +9,7 @@ from scipy.stats import chisquare
 
 from apprentice import Step
 from apprentice.algorithms.losses import likelihood
+from apprentice.engine.drafts import Drafter
 from apprentice.engine.learner import Learner, token_mean
 from apprentice.engine.model import Model
 from apprentice.engine.optimizer import Optimizer
@@ -140,3 +142,36 @@ def test_a_cancelled_request_gives_up_its_place():
     sampler.submit([1], 1000, 1.0, 0).cancel()
     assert len(sample(sampler, [[2]], max_tokens=20)[0].action_ids) == 20
     assert sampler.tokens_computed < 30
+
+
+@pytest.mark.parametrize("temperature", [0, 0.3])
+@pytest.mark.parametrize("capacity", [60, 10_000])
+@pytest.mark.parametrize("family", ["llama", "sliding"])
+def test_guessing_ahead_gives_the_same_replies_in_fewer_passes(family, capacity, temperature):
+    def played(speculates, earlier=()):
+        model, passes = tiny.model(family), []
+        model.decoder.register_forward_hook(lambda *_: passes.append(1))
+        sampler = Sampler(model, {1}, capacity, 1000, speculates=speculates)
+        sampler.serve = partial(sampler.serve, earlier=earlier)
+        return sample(sampler, PROMPTS[:6], 12, temperature), len(passes)
+
+    expected, plain_passes = played(False)
+    # Right at first and wrong from the middle on, so that guesses are both taken and dropped.
+    earlier = [[*step.action_ids[:6], 5, 6, 7] for step in expected] * 9
+    steps, passes = played(True, earlier)
+    assert passes < plain_passes
+    assert [step.action_ids for step in steps] == [step.action_ids for step in expected]
+    for step in steps:
+        oracle = tiny.row_logprobs(tiny.network(family), step, temperature or 1.0)
+        assert step.logprobs == pytest.approx(oracle.tolist(), abs=1e-4)
+
+
+def test_guesses_copy_from_the_prompt_only_once_copying_has_paid():
+    def request(prompt, reply):
+        return Request(Step(prompt, reply), 20, 1.0, 0)
+
+    drafter, started = Drafter({9}), request([21, 22, 23, 24, 9, 25], [21])
+    assert drafter.draft(started, 1) == []
+    for _ in range(20):
+        drafter.finish(request([1, 2, 3, 4, 5], [1, 2, 3, 4, 5]))
+    assert drafter.draft(started, 1) == [22, 23, 24]

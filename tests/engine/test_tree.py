@@ -29,6 +29,11 @@ def test_a_split_keeps_every_sequence_and_the_budget(rows, budget, forks):
         assert len(tree.branches) == 1 or (forks and tree.size <= budget)
 
 
+def test_a_split_falls_between_groups_and_not_within_one():
+    rows = [[group] * 100 + [reply] * 10 for group in range(3) for reply in range(10, 14)]
+    assert split(rows, 260) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]
+
+
 @given(sequences)
 def test_a_full_cache_never_gives_a_slot_with_another_prefix(rows):
     cache, contents, held = PrefixCache(16), {}, []

@@ -9,15 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
-from apprentice.engine.loading import card_size
 from apprentice.engine.model import Model
 from apprentice.engine.patching import recomputing_layers
 from apprentice.engine.tree import TokenTree, split
 from apprentice.episode import Step
-
-_LOGITS_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True)
@@ -80,34 +76,3 @@ def forward(
         with recomputing_layers(model) if too_long else nullcontext():
             hidden = model.hidden(packed.tree.branches)
         yield packed, hidden
-
-
-def action_logprobs(
-    model: Model,
-    packed: PackedSteps,
-    hidden: Tensor,
-    temperature: float,
-    with_entropy: bool = False,
-) -> tuple[Tensor, Tensor | None]:
-    """The head runs once for each predicting node, in chunks that the backward pass recomputes."""
-
-    def score(chunk: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
-        logprobs = model.logprobs(chunk, temperature)
-        # Unlike indexing, index_select adds up repeated targets' gradients in a fixed order.
-        columns = [logprobs.flatten().index_select(0, rows * model.vocabulary + tokens)]
-        if with_entropy:
-            columns.append(-(logprobs.exp() * logprobs).sum(-1).index_select(0, rows))
-        return torch.stack(columns, 1)
-
-    nodes, rows = packed.nodes.unique(return_inverse=True)
-    logits_at_once = _LOGITS_AT_ONCE
-    if hidden.is_cuda:  # where a small chunk spends its time on launches
-        logits_at_once *= max(1, int(16 * card_size(hidden.device)))
-    size = max(1, logits_at_once // model.vocabulary)
-    scores = hidden.new_empty(len(rows), 1 + with_entropy, dtype=torch.float32)
-    for number, chunk in enumerate(hidden.index_select(0, nodes).split(size)):
-        targets = torch.nonzero(rows // size == number)[:, 0]
-        scores[targets] = checkpoint(
-            score, chunk, rows[targets] % size, packed.tokens[targets], use_reentrant=False
-        )
-    return scores[:, 0], scores[:, 1] if with_entropy else None

@@ -22,7 +22,8 @@ class Budgets(NamedTuple):
 def budgets_for(model: Model, extra_copies: int, cache_gb: float | None = None) -> Budgets:
     """Training will add `extra_copies` of the trainable weights: gradients, moments and so on."""
     if model.device.type != "cuda":
-        return Budgets(cache_gb or 2.0, 1024)
+        is_small = model.network.num_parameters() < 2e8  # then 2048 tokens keep some 3 GB
+        return Budgets(cache_gb or 2.0, 2048 if is_small else 1024)
     short, long = _kept_for_backward(model, 64), _kept_for_backward(model, 128)
     cast_weights = max(0, 2 * short - long)  # the part that does not grow with the tokens
     torch.cuda.empty_cache()

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from apprentice.algorithms.losses import Actions
-from apprentice.engine.batch import action_logprobs, for_each_step, forward
+from apprentice.engine.batch import for_each_step, forward
+from apprentice.engine.head import action_logprobs
 from apprentice.engine.model import Model
 from apprentice.episode import Step
 from apprentice.errors import UserError

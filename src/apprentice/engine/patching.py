@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from apprentice.engine.lora import is_plain_lora
+from apprentice.engine.lora import is_plain_lora, merged_weight
 from apprentice.engine.model import Model
 
 _FEW_ROWS = 128
@@ -46,7 +46,7 @@ def merged_for_sampling(model: Model) -> AbstractContextManager[None]:
             for module in model.network.modules():
                 if is_plain_lora(module):
                     base = module.base_layer
-                    weight = module.get_delta_weight("default").add_(base.weight)
+                    weight = merged_weight(module)
                     merged[module] = partial(_linear, weight, base.bias)
                 elif type(module) is nn.Linear:
                     merged[module] = partial(_linear, module.weight, module.bias)

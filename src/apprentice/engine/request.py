@@ -23,6 +23,8 @@ class Request:
     """0 always takes the likeliest token, and reports log-probs at temperature 1."""
     seed: int
     result: Future[Step] = field(default_factory=Future)
+    draft: list[int] = field(default_factory=list)
+    """Guesses at its next tokens, which the coming pass computes too."""
 
     def __post_init__(self) -> None:
         self.random = np.random.default_rng(self.seed)

@@ -25,8 +25,8 @@ class Runner(Protocol):
     def admit(self, request: Request) -> int | None:
         """Reserve room for a whole reply. Returns the tokens to prefill, or None if it is full."""
 
-    def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[int]]:
-        """Hidden states for the next tokens, and the row that belongs to each request."""
+    def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[list[int]]]:
+        """Hidden states, and each request's rows: for its next token, and after each guess."""
 
     def release(self, request: Request) -> None: ...
 
@@ -47,17 +47,24 @@ class TreeRunner:
         self._paths[request] = array("q")  # unlike a list, it copies to NumPy in one move
         return self._extend(request, request.step.prompt_ids)
 
-    def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[int]]:
+    def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[list[int]]]:
         for request in requests:
-            self._extend(request, request.step.action_ids[-1:])
+            path, step = self._paths[request], request.step
+            if step.action_ids:  # wrong guesses go, and the token that was drawn instead comes
+                kept = len(step.prompt_ids) + len(step.action_ids) - 1
+                self.cache.release(path[kept:])
+                del path[kept:]
+            self._extend(request, step.action_ids[-1:] + request.draft)
         if self._pending:
             # Paths with a common start become neighbours, which attention then groups.
             branches = sorted(self._pending, key=lambda branch: branch.path.tobytes())
             self.pools.compute(branches)
             self.tokens_computed += sum(len(branch.tokens) for branch in branches)
             self._pending = []
-        ends, rows = np.unique([self._paths[r][-1] for r in requests], return_inverse=True)
-        return self.pools.hidden(ends), rows.tolist()
+        tips = [self._paths[request][-1 - len(request.draft) :] for request in requests]
+        slots = sorted({slot for tip in tips for slot in tip})
+        rows = {slot: row for row, slot in enumerate(slots)}
+        return self.pools.hidden(np.array(slots)), [[rows[slot] for slot in tip] for tip in tips]
 
     def release(self, request: Request) -> None:
         self.cache.release(self._paths.pop(request))
@@ -97,13 +104,13 @@ class RowRunner:
         self._live.add(request)
         return len(request.step.prompt_ids)
 
-    def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[int]]:
+    def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[list[int]]]:
         self._cohorts += map(_Cohort, self._new.values())
         self._new.clear()
         hidden = torch.cat([self._forward(cohort) for cohort in self._cohorts])
         members = (request for cohort in self._cohorts for request in cohort.requests)
         rows = {request: row for row, request in enumerate(members)}
-        return hidden, [rows[request] for request in requests]
+        return hidden, [[rows[request]] for request in requests]
 
     def release(self, request: Request) -> None:
         # A finished row rides along until its cohort ends: not every cache can drop one.

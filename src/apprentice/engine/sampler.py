@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 
+from apprentice.engine.drafts import Drafter
 from apprentice.engine.graphs import GraphedPools
 from apprentice.engine.model import Model
 from apprentice.engine.patching import merged_for_sampling
@@ -26,8 +28,17 @@ _PATIENCE = {"cpu": 0.05}
 class Sampler:
     """`submit` may be called from any thread. `serve` does the work, on the learner's thread."""
 
-    def __init__(self, model: Model, stop_ids: Collection[int], capacity: int, batch_tokens: int):
+    def __init__(
+        self,
+        model: Model,
+        stop_ids: Collection[int],
+        capacity: int,
+        batch_tokens: int,
+        *,
+        speculates: bool = False,
+    ):
         """`capacity` is the cache's size in tokens; `batch_tokens` bounds a pass's prefill."""
+        self.speculates = speculates and model.shares_prefixes
         self.model = model
         self.stop_ids = stop_ids
         self.capacity = capacity
@@ -59,20 +70,21 @@ class Sampler:
             self._callers += more_callers
             self._changed.notify()
 
-    def serve(self, until: Future[Any]) -> None:
-        """Answer requests until a future is done.
+    def serve(self, until: Future[Any], earlier: Iterable[list[int]] = ()) -> None:
+        """Answer requests until a future is done. `earlier` replies help to guess the new ones.
 
         The cache lives only within this call, so it can never outlive the weights that filled it.
         """
         until.add_done_callback(lambda _: self.expect(0))
         runner = self._new_runner()
+        drafter = Drafter(self.stop_ids, earlier) if self.speculates else None
         replies_are_out = True
         try:
             with merged_for_sampling(self.model), torch.inference_mode():
                 while not until.done():
                     self._collect(until, patient=replies_are_out)
                     self._admit(runner)
-                    replies_are_out = self._step(runner) if self._active else True
+                    replies_are_out = self._step(runner, drafter) if self._active else True
             # Not after an interrupt: episodes are then cancelled whole, and cancelling them
             # twice would cut their clean-up short.
             for request in (*self._arrived, *self._waiting, *self._active):
@@ -105,31 +117,44 @@ class Sampler:
         self._active += self._waiting[:admitted]
         del self._waiting[:admitted]
 
-    def _step(self, runner: Runner) -> bool:
-        """Add a token to every active request. Returns whether any finished."""
+    def _step(self, runner: Runner, drafter: Drafter | None) -> bool:
+        """Add at least one token to every active request. Returns whether any finished."""
+        if drafter:
+            rivals = len({(*r.step.prompt_ids[-32:], *r.step.action_ids) for r in self._active})
+            for request in self._active:
+                request.draft = drafter.draft(request, rivals)
         hidden, rows = runner.advance(self._active)
         for temperature in {request.temperature for request in self._active}:
-            chosen = [i for i, r in enumerate(self._active) if r.temperature == temperature]
-            self._add_tokens(hidden, [rows[i] for i in chosen], [self._active[i] for i in chosen])
+            pairs = zip(self._active, rows, strict=True)
+            chosen = {request: own for request, own in pairs if request.temperature == temperature}
+            self._add_tokens(self.model.logprobs(hidden, temperature or 1.0), chosen)
         finished = {request for request in self._active if self._is_finished(request)}
         for request in self._active:
             if request in finished:
                 runner.release(request)
+                if drafter:
+                    drafter.finish(request)
                 request.step.cut_off = request.step.action_ids[-1] not in self.stop_ids
                 with suppress(InvalidStateError):  # cancelled
                     request.result.set_result(request.step)
         self._active = [request for request in self._active if request not in finished]
         return bool(finished)
 
-    def _add_tokens(self, hidden: torch.Tensor, rows: list[int], requests: list[Request]) -> None:
-        temperature = requests[0].temperature
-        logprobs = self.model.logprobs(hidden, temperature or 1.0)
-        index = torch.tensor(rows, device=logprobs.device)
-        tokens = draw(logprobs, index, requests) if temperature else logprobs.argmax(-1)[index]
-        chosen = logprobs[index, tokens].tolist()
-        for request, token, logprob in zip(requests, tokens.tolist(), chosen, strict=True):
-            request.step.action_ids.append(token)
-            request.step.logprobs.append(logprob)
+    def _add_tokens(self, logprobs: torch.Tensor, rows: dict[Request, list[int]]) -> None:
+        """A request goes on to its next row for as long as it draws what was guessed."""
+        requests, depth = list(rows), 0
+        while requests:
+            own, index = np.unique([rows[r][depth] for r in requests], return_inverse=True)
+            table = logprobs if len(own) == len(logprobs) else logprobs[torch.from_numpy(own)]
+            places = torch.from_numpy(index).to(logprobs.device)
+            is_greedy = not requests[0].temperature
+            tokens = table.argmax(-1)[places] if is_greedy else draw(table, places, requests)
+            chosen = table[places, tokens].tolist()
+            for request, token, logprob in zip(requests, tokens.tolist(), chosen, strict=True):
+                request.step.action_ids.append(token)
+                request.step.logprobs.append(logprob)
+            requests = [r for r in requests if r.draft[depth : depth + 1] == r.step.action_ids[-1:]]
+            depth += 1
 
     def _is_finished(self, request: Request) -> bool:
         stopped = request.step.action_ids[-1] in self.stop_ids

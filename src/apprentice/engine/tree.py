@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from heapq import heappop, heappush
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 from apprentice.episode import shared_length
 
 Indices = NDArray[np.int64]
+
+_PASS_COST = 32
+"""What one more forward and backward pass costs, in tokens."""
 
 
 @dataclass(frozen=True)
@@ -52,22 +56,28 @@ class TokenTree:
 def split(sequences: Sequence[list[int]], budget: int, *, forks: bool = True) -> list[list[int]]:
     """Deal the sequences' indices into trees of at most `budget` nodes.
 
-    A sequence longer than the budget shares its tree only with its own prefixes. Without `forks`
-    that holds for every sequence, so each tree is one row.
+    Trees on both sides of a cut compute what is shared across it, so the cuts go where that adds
+    up to least. A sequence longer than the budget shares its tree only with its own prefixes.
+    Without `forks` that holds for every sequence, so each tree is one row.
     """
-    trees: list[list[int]] = []
-    size = previous_length = 0
-    for index, shared in _in_order(sequences):
-        length = len(sequences[index])
-        size += length - shared
-        is_one_row = size == length and shared == previous_length
-        if trees and (is_one_row or (forks and size <= budget)):
-            trees[-1].append(index)
-        else:
-            trees.append([index])
-            size = length
-        previous_length = length
-    return trees
+    order = list(_in_order(sequences))
+    starts: list[tuple[int, int, int]] = []  # a heap of where the last tree could start
+    best_start = []
+    cost = nodes = row_start = previous_length = 0
+    for place, (index, shared) in enumerate(order):
+        heappush(starts, (cost + shared + _PASS_COST, place, nodes - shared))
+        nodes += len(sequences[index]) - shared
+        row_start = row_start if shared == previous_length else place
+        previous_length = len(sequences[index])
+        while starts[0][1] < row_start and not (forks and nodes - starts[0][2] <= budget):
+            heappop(starts)
+        cost, start, _ = starts[0]
+        best_start.append(start)
+    trees, end = [], len(order)
+    while end:
+        trees.append([index for index, _ in order[best_start[end - 1] : end]])
+        end = best_start[end - 1]
+    return trees[::-1]
 
 
 def _in_order(sequences: Sequence[list[int]]) -> Iterator[tuple[int, int]]:

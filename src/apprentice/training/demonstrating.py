@@ -8,7 +8,7 @@ exactly when that answer's chance of being right is below 1 - cost, which is whe
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from apprentice.advice.advisor import Advisor, Briefed, varied
 from apprentice.advice.experts import Advice, Question, from_dataset
@@ -16,6 +16,7 @@ from apprentice.agents.policy import Speaker, Turn
 from apprentice.episode import REFLECTION, Episode, Step
 from apprentice.seeds import seed_for
 from apprentice.tasks import Task
+from apprentice.training.progress import Progress
 from apprentice.training.rollouts import Rollouts
 from apprentice.training.scripts import asking, demonstrating
 
@@ -34,20 +35,28 @@ def demonstrated(rollouts: Rollouts, advisor: Advisor, tasks: Sequence[Task]) ->
     """An episode for each task, whose steps are all that is to be imitated of it."""
     recipe, episodes = rollouts.recipe, []
     size = recipe.tasks_per_update if advisor.memory else len(tasks)
-    for start in range(0, len(tasks), size):
-        briefed = advisor.brief(tasks[start : start + size], ("imitation", start))
-        solved = _solve(rollouts, briefed)
-        if recipe.expert:
-            chance = random.Random(seed_for(recipe.seed, "demonstrated advice", start)).random
-            pairs = list(zip(briefed, solved, strict=True))
-            if advisor.memory:
-                _add_advice(rollouts, advisor, [p for p in pairs if chance() < _SHARE_REMEMBERED])
-            _add_absence(rollouts, [p for p in pairs if chance() < _SHARE_WITH_EXPERT_AWAY])
-        episodes += solved
+    with Progress(recipe).stage("Demonstrating", len(tasks)) as stage:
+        for start in range(0, len(tasks), size):
+            briefed = advisor.brief(tasks[start : start + size], ("imitation", start))
+            solved = _solve(rollouts, briefed, stage.advance)
+            if recipe.expert:
+                _add_expert(rollouts, advisor, list(zip(briefed, solved, strict=True)), start)
+            episodes += solved
     return episodes
 
 
-def _solve(rollouts: Rollouts, tasks: Sequence[Task]) -> list[Episode]:
+def _add_expert(
+    rollouts: Rollouts, advisor: Advisor, pairs: list[tuple[Task, Episode]], key: int
+) -> None:
+    chance = random.Random(seed_for(rollouts.recipe.seed, "demonstrated advice", key)).random
+    if advisor.memory:
+        _add_advice(rollouts, advisor, [pair for pair in pairs if chance() < _SHARE_REMEMBERED])
+    _add_absence(rollouts, [pair for pair in pairs if chance() < _SHARE_WITH_EXPERT_AWAY])
+
+
+def _solve(
+    rollouts: Rollouts, tasks: Sequence[Task], on_episode: Callable[[], None] = lambda: None
+) -> list[Episode]:
     alternatives: list[list[Step]] = [[] for _ in tasks]
 
     def speaker(number: int) -> Speaker:
@@ -65,7 +74,7 @@ def _solve(rollouts: Rollouts, tasks: Sequence[Task]) -> list[Episode]:
 
         return speak
 
-    episodes = rollouts.script(tasks, speaker)
+    episodes = rollouts.script(tasks, speaker, on_episode)
     for episode, others in zip(episodes, alternatives, strict=True):
         episode.steps = [*map(weighted, episode.steps), *others]
     return episodes

@@ -15,6 +15,7 @@ from apprentice.episode import Episode
 from apprentice.recipe import Recipe
 from apprentice.recipe_file import anchored
 from apprentice.runs import checkpoints
+from apprentice.runs.episode_files import read_episodes
 from apprentice.runs.plot import plot_advice_rate, plot_learning_curve
 from apprentice.runs.run import Run
 from apprentice.runs.writer import RunWriter, check_destination, claimed, describe
@@ -62,6 +63,7 @@ class Trainer:
         self.tasks = training_order(splits.train, self.recipe)
         self.advisor = Advisor(self.recipe, splits.train, memories.at_start(self.recipe))
         self.updates = self.tasks_drawn = 0
+        self.last_episodes: list[Episode] = []
 
     def train(self, run: Run, info: dict[str, Any]) -> Run:
         recipe = self.recipe
@@ -90,7 +92,7 @@ class Trainer:
         episodes, useful = self._collect()
         collected = time.perf_counter()
         learned = self.updater.update(useful, self.updates)
-        self.updates += 1
+        self.updates, self.last_episodes = self.updates + 1, episodes
         costs = {
             "tokens_sampler": self.rollouts.sampler.tokens_computed - sampled_before,
             "seconds_sampling": collected - started,
@@ -115,6 +117,7 @@ class Trainer:
         episodes = self.rollouts.collect(
             [self.advisor.brief(self._draw(task_count), key)],
             key=key,
+            earlier=self.last_episodes,
             on_batch=self.advisor.remember,
             attempts=self.recipe.group_size,
             temperature=self.recipe.temperature,
@@ -152,6 +155,9 @@ class Trainer:
         self.advisor.memory = memories.of_checkpoint(self.recipe, run.checkpoint())
         self.updates = state["update"]
         self._draw(state["tasks_drawn"])
+        # They shape the sampler's batches, and so the last bits of its log-probs.
+        if (file := run.episodes_file(self.updates)).exists():
+            self.last_episodes = list(read_episodes(file))
         return RunWriter(run.path, info)
 
     def _save(self, writer: RunWriter) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -36,10 +36,13 @@ class AgentLoop:
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self._thread.start()
 
-    def run(self, work: Coroutine[Any, Any, T], sampler: Sampler | None = None) -> T:
+    def run(
+        self,
+        work: Coroutine[Any, Any, T],
+        meanwhile: Callable[[Future[T]], None] = lambda until: None,
+    ) -> T:
         future = asyncio.run_coroutine_threadsafe(work, self.loop)
-        if sampler:
-            sampler.serve(until=future)
+        meanwhile(future)
         return future.result()
 
     def close(self) -> None:
@@ -79,12 +82,14 @@ class Rollouts:
         attempts: int,
         temperature: float,
         version: int,
+        earlier: Sequence[Episode] = (),
         on_episode: Callable[[], None] = lambda: None,
         on_batch: Callable[[list[Episode]], None] = lambda _: None,
     ) -> list[Episode]:
         """`attempts` scored episodes of each task, in order. `key` seeds their randomness.
 
         A batch is drawn only when the one before has ended. They all share one cache.
+        `earlier` episodes only make sampling faster.
         """
         episodes: list[Episode] = []
 
@@ -108,12 +113,18 @@ class Rollouts:
                 on_batch(played)
                 episodes.extend(played)
 
-        self.agents.run(play_all(), self.sampler)
+        replies = (step.action_ids for episode in earlier for step in episode.steps)
+        self.agents.run(play_all(), lambda until: self.sampler.serve(until, replies))
         return episodes
 
-    def script(self, tasks: Sequence[Task], speaker: Callable[[int], Speaker]) -> list[Episode]:
+    def script(
+        self,
+        tasks: Sequence[Task],
+        speaker: Callable[[int], Speaker],
+        on_episode: Callable[[], None] = lambda: None,
+    ) -> list[Episode]:
         """One episode of each task, with replies that do not come from the model."""
-        return self.agents.run(self._play(tasks, 1, speaker, lambda: None))
+        return self.agents.run(self._play(tasks, 1, speaker, on_episode))
 
     async def _play(
         self,

@@ -70,7 +70,11 @@ def ready_to_play(
         context = context.within(capacity, f"cache_gb={cache_gb:g}")
         context.check(lengths)
         batch_tokens = recipe.batch_tokens or budgets.batch_tokens
-        sampler = Sampler(model, chat.template.stop_ids, capacity, batch_tokens)
+        # On a GPU each accepted guess would wait for the card, and the gain there is unmeasured.
+        speculates = device.type == "cpu"
+        sampler = Sampler(
+            model, chat.template.stop_ids, capacity, batch_tokens, speculates=speculates
+        )
         yield Rollouts(recipe, chat, sampler, agents, context.for_prompt)
 
 
