@@ -3,12 +3,15 @@
 import platform
 import resource
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import get_context
 
 import torch
 
+from apprentice.engine.learner import Learner
+from apprentice.training.imitation import demonstrations, imitate
 from apprentice.training.loop import Trainer
 from apprentice.training.setup import ready_to_play
 from apprentice.training.update import Updater
@@ -22,7 +25,16 @@ def in_fresh_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def now():
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def peak_gb():
+    """Of the card, if one is in use, or else of the process."""
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated() / 1e9
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
@@ -31,12 +43,22 @@ def machine():
     return f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}"
 
 
+def print_table(rows):
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [names, ["---"] * len(names), *([row.get(name, "") for name in names] for row in rows)]
+    print("", *(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", flush=True)
+
+
 @contextmanager
 def trainer_for(recipe):
-    """The real training loop's updates, with every reply running to `max_turn_tokens`."""
+    """The real training loop, after imitation. Without that, no reply stops before its limit."""
     splits = recipe.split_tasks()
     with ready_to_play(recipe, splits, []) as rollouts:
-        rollouts.sampler.stop_ids = ()
-        trainer = Trainer(rollouts, splits)
+        trainer, recipe = Trainer(rollouts, splits), rollouts.recipe
+        if recipe.imitates:
+            shown = demonstrations(rollouts, trainer.advisor, trainer._to_show, len(splits.train))
+            imitate(recipe, Learner(trainer.model, trainer.batch_tokens), shown)
+        else:
+            rollouts.sampler.stop_ids = ()
         trainer.updater = Updater(recipe, trainer.model, trainer.batch_tokens)
         yield trainer

@@ -1,0 +1,70 @@
+"""Where one of our updates spends its time, and the least that its arithmetic could take."""
+
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+import torch
+from common import now
+
+from apprentice.engine.batch import pack
+from apprentice.engine.tree import tokens_and_depths
+
+PARTS = ("Prefill", "Decode", "Forward", "Backward", "Tools", "Overhead")
+
+
+@contextmanager
+def timed_parts(trainer):
+    """Yields the seconds of each part, which are whole once the block has ended."""
+    seconds, sampler = Counter(), trainer.rollouts.sampler
+
+    def timing(owner, method, part):
+        original = getattr(owner, method)
+
+        def timed(*arguments, **options):
+            name, started = part(), now()
+            result = original(*arguments, **options)
+            seconds[name] += now() - started
+            return result
+
+        return patch.object(owner, method, timed)
+
+    def kind_of_pass():
+        return "Decode" if all(r.step.action_ids for r in sampler._active) else "Prefill"
+
+    with ExitStack() as stack:
+        stack.enter_context(timing(sampler, "_step", kind_of_pass))
+        stack.enter_context(timing(sampler, "_collect", lambda: "Tools"))  # templates too
+        stack.enter_context(timing(trainer.updater.learner, "backward", lambda: "Forward"))
+        stack.enter_context(timing(torch.Tensor, "backward", lambda: "Backward"))
+        started = now()
+        yield seconds
+        whole = now() - started
+    seconds["Forward"] -= seconds["Backward"]
+    seconds["Overhead"] = whole - seconds.total()
+
+
+def matrix_rate(model):
+    """Operations a second in large products: the best of several."""
+    size = 8192 if model.device.type == "cuda" else 2048
+    matrix = torch.randn(size, size, device=model.device, dtype=model.dtype)
+    result, times = torch.empty_like(matrix), []
+    for _ in range(8):
+        started = now()
+        torch.mm(matrix, matrix, out=result)
+        times.append(now() - started)
+    return 2 * size**3 / min(times)
+
+
+def operations(model, steps):
+    """The distinct tokens, and the arithmetic of sampling them, forward and backward, with LoRA."""
+    (packed,) = pack(model, steps, 2**62)
+    tokens, config = packed.tree.size, model.config
+    adapter = sum(weight.numel() for weight in model.trainable.values())
+    layers = sum(p.numel() for p in model.decoder.layers.parameters() if p.ndim == 2) - adapter
+    pairs = int((tokens_and_depths(packed.tree.branches)[1] + 1).sum())
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    attention = 2 * pairs * width * config.num_attention_heads * config.num_hidden_layers
+    frozen = layers * tokens + model.head.weight.numel() * len(packed.nodes.unique())
+    # On the way back, a frozen weight needs one product, and the adapter and attention need two.
+    return tokens, 2 * (3 * frozen + 3 * adapter * tokens + 4 * attention)

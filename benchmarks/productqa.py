@@ -1,0 +1,76 @@
+"""Score a `productqa` run on the test groups: two costs, the cost curve and the ablations.
+
+The first table plays the first 500 questions of every group, and the others those of one group.
+Each part is switched off at evaluation. Results are kept in the run folder, so it can be resumed.
+"""
+
+import argparse
+from functools import partial
+
+from common import print_table
+
+from apprentice import Run
+from apprentice.advice.advisor import Advisor, varied
+from apprentice.recipes import productqa
+from apprentice.runs import checkpoints
+from apprentice.runs.episode_files import read_episodes, write_episodes
+from apprentice.tasks.streams import by_stream
+from apprentice.training import memories
+from apprentice.training.evaluation import evaluate
+from apprentice.training.setup import ready_to_play
+from apprentice.training.statistics import summarize
+
+QUESTIONS = 500
+
+
+def played(run, rollouts, recipe, name, tasks, update=None, away=False, **changes):
+    file = run.path / "study" / f"{name}.jsonl"
+    if not file.exists():
+        folder = run.checkpoint() if update is None else run.checkpoint_folder(update)
+        checkpoints.load(folder, rollouts.sampler.model)
+        rollouts.recipe = recipe = recipe.with_settings(**changes).prepare(None)
+        if away:
+            alone = [varied(t, is_away=True) for t in Advisor(recipe, tasks, None).brief(tasks)]
+            episodes = rollouts.collect([alone], key=0, attempts=1, temperature=0, version=0)
+        else:
+            episodes = evaluate(rollouts, tasks, 0, memories.at_start(recipe), name)
+        write_episodes(file, episodes)
+    return list(read_episodes(file))
+
+
+def row(name, episodes):
+    score = summarize(episodes)
+    means = {metric: f"{value['outcome']:.3f}" for metric, value in score["metrics"].items()}
+    interval = f"{score['outcome']:.3f} ({score['low']:.3f} to {score['high']:.3f})"
+    result = {"": name, "Questions": score["n"], "Score": interval, **means}
+    print(result, flush=True)
+    return result
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run")
+    parser.add_argument("test_groups")
+    options = parser.parse_args()
+    run = Run.open(options.run)
+    recipe = productqa.recipe.with_settings(
+        **run.info["settings"], tasks=options.test_groups, eval_tasks=options.test_groups
+    ).with_settings(eval_limit=None)
+    splits = recipe.split_tasks()
+    streams = [stream[:QUESTIONS] for stream in by_stream(splits.evaluation, "group").values()]
+    everything, first = [task for stream in streams for task in stream], streams[0]
+    with ready_to_play(recipe, splits, [], run.template) as rollouts:
+        play = partial(played, run, rollouts, recipe)
+        whole = {f"Cost {cost}": {"advice_cost": cost} for cost in (0.3, 0.5)}
+        whole["Without advice"] = {"away": True}
+        print_table([row(name, play(name, everything, **how)) for name, how in whole.items()])
+        parts = {f"Cost {cost}": {"advice_cost": cost} for cost in (0.1, 0.2, 0.3, 0.4, 0.5)}
+        parts |= {
+            "Without memory": {"memory": False},
+            "Without reflection": {"reflection": False},
+            "Without advice": {"away": True},
+            "Without tools": {"sql": False},
+            "Without RL": {"update": 0},
+        }
+        # Streams are independent, so the first table's episodes serve again.
+        print_table([row(n, play(n, first, **how)[: len(first)]) for n, how in parts.items()])
