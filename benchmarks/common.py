@@ -11,7 +11,7 @@ from multiprocessing import get_context
 import torch
 
 from apprentice.engine.learner import Learner
-from apprentice.training.imitation import demonstrations, imitate
+from apprentice.training.imitation import Imitation, demonstrations
 from apprentice.training.loop import Trainer
 from apprentice.training.setup import ready_to_play
 from apprentice.training.update import Updater
@@ -57,7 +57,7 @@ def trainer_for(recipe):
         trainer, recipe = Trainer(rollouts, splits), rollouts.recipe
         if recipe.imitates:
             shown = demonstrations(rollouts, trainer.advisor, trainer._to_show, len(splits.train))
-            imitate(recipe, Learner(trainer.model, trainer.batch_tokens), shown)
+            Imitation(recipe, Learner(trainer.model, trainer.batch_tokens), shown).run()
         else:
             rollouts.sampler.stop_ids = ()
         trainer.updater = Updater(recipe, trainer.model, trainer.batch_tokens)

@@ -60,6 +60,13 @@ def always_asking(prompt, seed):
     return "unsure" if "is away" in prompt else ASK
 
 
+def play(trainer, count=1):
+    """A batch, whose advice is then stored as an update would store it."""
+    episodes = trainer._play(count, 0)
+    trainer.advisor.remember(episodes)
+    return episodes
+
+
 @contextmanager
 def trainer(recipe):
     splits = recipe.split_tasks()

@@ -46,6 +46,10 @@ recipe = Recipe(
 '''
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=4, help="How many runs to kill at random.")
+
+
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
     return tiny.save_model(tmp_path_factory.mktemp("model"))

@@ -8,6 +8,16 @@ import apprentice
 from apprentice import Recipe, Run, cli
 from apprentice.terminal import plain
 
+SOUND = """
+from apprentice import Recipe, ToolEnv
+
+def env(task):
+    return ToolEnv(task["question"], outcome=lambda answer: answer == task["answer"])
+
+tasks = [{"question": f"Say {n}.", "answer": str(n)} for n in range(4)]
+recipe = Recipe(model="unset", env=env, tasks=tasks)
+"""
+
 
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
@@ -41,6 +51,15 @@ def test_train_then_eval_then_export(command, recipe_file, out, tmp_path):
     assert "Set eval_temperature" in command("eval", out, "--set", "temperature=2")[2]
     assert command("export", out, "exported")[0] == 0
     assert (tmp_path / "exported/model.safetensors").exists()
+
+
+def test_check_warns_of_real_calls_and_exits_1_on_a_fault(command, recipe_file, model_folder):
+    code, shown, warning = command("check", recipe_file, "--sample", "2")
+    assert code == 1 and "real tools" in warning
+    assert "Fault: The grader pays for a long irrelevant answer" in shown and "glaciers" in shown
+    settings = ["--set", f"model={model_folder}", "--set", "eval_limit=2"]
+    (recipe_file.parent / "sound.py").write_text(SOUND)
+    assert command("check", "sound.py", *settings)[0] == 0
 
 
 def test_a_run_made_from_python_takes_its_recipe_as_an_option(command, recipe, recipe_file, out):

@@ -3,6 +3,7 @@
 import ast
 import json
 import logging
+import signal
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -15,7 +16,7 @@ import apprentice
 from apprentice.errors import UserError
 from apprentice.memory_cli import memory_app
 from apprentice.recipe_file import built_in, load_recipe, parse_overrides
-from apprentice.report import show_run, show_scores
+from apprentice.report import show_audit, show_run, show_scores
 from apprentice.runs.run import Run
 from apprentice.settings import READ_BY_EVALUATION, Settings
 from apprentice.terminal import plain
@@ -42,12 +43,34 @@ def train(
 ) -> None:
     """Evaluate, train, and evaluate again. The same command resumes."""
     loaded = load_recipe(recipe).with_settings(**parse_overrides(overrides or []))
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as schedulers send it
     try:
         run = apprentice.train(loaded, out)
     except KeyboardInterrupt:
-        typer.echo("\nStopped. The same command goes on from the last checkpoint.", err=True)
+        saved = Run(out).checkpoints()
+        where = f" Update {max(saved)} is saved in {out}." if saved else ""
+        typer.echo(f"\nStopped.{where} Run the same command to resume.", err=True)
         raise typer.Exit(130) from None
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
     show_run(Console(), run)
+
+
+@app.command()
+def check(
+    recipe: Annotated[str, typer.Argument(help="A recipe file or a built-in name.")],
+    overrides: Overrides = None,
+    sample: Annotated[int, typer.Option(min=1, help="How many tasks to probe.")] = 20,
+    try_model: Annotated[bool, typer.Option("--try-model", help="Let the model play too.")] = False,
+) -> None:
+    """Test tasks, tools and rewards with policies that solve nothing. Exits 1 on a fault."""
+    typer.echo("This calls the recipe's real tools and graders, with made-up arguments.", err=True)
+    loaded = load_recipe(recipe).with_settings(**parse_overrides(overrides or []))
+    from apprentice.checks.audit import audit
+
+    result = audit(loaded, sample, try_model)
+    show_audit(Console(), result)
+    raise typer.Exit(1 if result.findings else 0)
 
 
 @app.command("eval")
@@ -64,6 +87,8 @@ def evaluate(
     """Score a run against its starting policy, or a recipe's model as it is."""
     settings = parse_overrides(overrides or [])
     is_run = Path(target).is_dir() and (target not in built_in() or Run(Path(target)).checkpoints())
+    if is_run and target in built_in():
+        typer.echo(f"Scoring the run in ./{target}, not the built-in recipe.", err=True)
     if not is_run and (recipe or best or costs):
         raise UserError(f"--recipe, --best and --costs need a run folder, which {target} is not.")
     read = READ_BY_EVALUATION - {"start_from"} if is_run else READ_BY_EVALUATION
@@ -71,7 +96,7 @@ def evaluate(
         hint = " Set eval_temperature." if name == "temperature" else ""
         typer.echo(f"{name} has no effect on this evaluation.{hint}", err=True)
     with redirect_stdout(sys.stderr):  # what a recipe prints must not spoil the JSON
-        source = Run.open(target) if is_run else load_recipe(target).with_settings(**settings)
+        source = Run.open(target) if is_run else load_recipe(target)
         from apprentice.training.scoring import evaluate_costs, evaluate_recipe, evaluate_run
 
         score: dict[str, Any]

@@ -67,6 +67,8 @@ class Step:
     """The critic's, for the context just before each action token."""
     token_rewards: list[float] = field(default_factory=list)
     """The part of `rewards` that belongs to single action tokens, such as a KL penalty."""
+    called: list[str] = field(default_factory=list)
+    """The names of the tools in its well-formed calls."""
 
     @property
     def reward(self) -> float:
@@ -115,6 +117,11 @@ class Episode:
     def last_action(self) -> Step | None:
         """The last step that acted on the task, which a reflection does not."""
         return next((step for step in reversed(self.steps) if step.role != REFLECTION), None)
+
+    @property
+    def uses_tools(self) -> bool:
+        """Whether it called any tool but the expert."""
+        return sum(len(step.called) for step in self.steps) > len(self.consultations)
 
     @property
     def reward(self) -> float | None:

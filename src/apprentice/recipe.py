@@ -22,6 +22,7 @@ from apprentice.algorithms.catalogue import (
 from apprentice.chat.messages import ToolCall
 from apprentice.episode import Episode, Outcome
 from apprentice.errors import UserError
+from apprentice.redaction import is_secret
 from apprentice.settings import Settings
 from apprentice.tasks import Splits, Task
 
@@ -80,10 +81,11 @@ class Recipe(Settings):
         return changed
 
     def plain_settings(self) -> dict[str, Any]:
-        """The settings that are JSON data, a subclass's included."""
-        code = {name for name, value in self if callable(value)}
+        """The settings that are JSON data and no secret, a subclass's included."""
+        left_out = {*SOURCE_SETTINGS, *_CODE_SETTINGS}
+        left_out |= {k for k, v in self if k not in left_out and (callable(v) or is_secret(k, v))}
         try:
-            return self.model_dump(mode="json", exclude={*SOURCE_SETTINGS, *_CODE_SETTINGS, *code})
+            return self.model_dump(mode="json", exclude=left_out)
         except ValueError as error:
             raise UserError(f"A setting must be JSON data or a function: {error}") from None
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
 from apprentice.chat.messages import shorten
+from apprentice.checks.findings import Audit
 from apprentice.episode import Episode
 from apprentice.runs.run import Run
 from apprentice.terminal import message_text, plain
@@ -60,16 +63,48 @@ def show_run(console: Console, run: Run) -> None:
         "gain": "Gain from RL",
     }
     show_scores(console, {labels[key]: run.summary[key] for key in labels if key in run.summary})
+    for finding in run.findings:
+        console.print(plain(f"\nAt update {finding['update']}: {finding['message']}", "yellow"))
     console.print(plain(f"\nLearning curve: {run.plot_file}"), soft_wrap=True)
     if run.advice_plot_file.exists():
         console.print(plain(f"Advice rate: {run.advice_plot_file}"), soft_wrap=True)
 
 
+def show_finding(console: Console, finding: Mapping[str, Any], episodes: Sequence[Episode]) -> None:
+    console.print(plain(f"\nWatch: {finding['message']}", "bold yellow"), soft_wrap=True)
+    for place in finding["episodes"]:
+        _show_episode(console, "Example", episodes[place])
+
+
+def show_audit(console: Console, audit: Audit) -> None:
+    table = Table("Policy", "outcome", "reward", "episodes", box=None, pad_edge=False)
+    for name, episodes in audit.policies.items():
+        scored = [(e.outcome, e.reward or 0.0) for e in episodes if e.outcome is not None]
+        means = [f"{fmean(column):.2f}" for column in zip(*scored, strict=True)] or ["", ""]
+        unscored = f" ({len(episodes) - len(scored)} unscored)" * (len(scored) < len(episodes))
+        table.add_row(name, *means, f"{len(episodes)}{unscored}")
+    console.print(table, "")
+    for note in audit.notes:
+        console.print(plain(note), soft_wrap=True)
+    for finding in audit.findings:
+        console.print(plain(f"\nFault: {finding.message}", "bold red"), soft_wrap=True)
+        for episode in finding.episodes:
+            _show_episode(console, "Episode", episode)
+    console.print(f"\nFaults found: {len(audit.findings) or 'none'}.", highlight=False)
+
+
 def _show_episode(console: Console, label: str, episode: Episode) -> None:
     outcome = "unscored" if episode.outcome is None else f"outcome {episode.outcome:g}"
-    console.print(plain(f"\n{label}: task {episode.task_id}, {episode.ending}, {outcome}", "bold"))
+    rewards: Counter[str] = Counter()
+    for step in episode.steps:
+        rewards.update(step.rewards)
+    earned = "".join(f", {name} {value:+.3g}" for name, value in rewards.items() if value)
+    title = f"\n{label}: task {episode.task_id}, {episode.ending}, {outcome}{earned}"
+    console.print(plain(title, "bold"))
     table = Table(box=None, show_header=False)
     for message in episode.messages:
         if message["role"] != "system":
             table.add_row(plain(message["role"], "dim"), plain(shorten(message_text(message), 300)))
     console.print(table)
+    if episode.error:
+        console.print(plain(episode.error), soft_wrap=True)

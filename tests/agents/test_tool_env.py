@@ -87,6 +87,21 @@ def test_whatever_a_tool_does_becomes_an_observation(tool, seen):
     assert (results(played), played.outcome) == ([seen], 1)
 
 
+@pytest.mark.parametrize("shown", [8000, 10**9])
+def test_a_result_of_100_mb_is_shortened_and_says_how_long_it_was(shown):
+    played = play([CALL, "Paris"], lambda name: "x" * 10**8, max_result_chars=shown)
+    (result,) = results(played)
+    assert played.outcome == 1 and len(result) < 4000
+    assert result.endswith("[shortened from 100000000 characters]")
+
+
+def test_calls_past_the_limit_of_a_reply_are_refused_and_not_run():
+    ran = []
+    played = play(["\n".join([CALL] * 5), "Paris"], lambda name: ran.append(name), max_calls=3)
+    assert len(ran) == 3
+    assert results(played)[3:] == ["Error: a reply may make 3 calls at most"] * 2
+
+
 def test_a_spinning_tool_times_out_and_is_stopped():
     stopped = threading.Event()
 

@@ -124,6 +124,31 @@ def test_group_advantages_sum_to_zero_and_ignore_a_shift(outcomes, shift):
         )
 
 
+SHARE = st.floats(0, 1)
+
+
+@given(st.lists(st.tuples(SHARE, SHARE), min_size=1, max_size=8), SHARE, SHARE)
+def test_token_gae_is_the_discounted_sum_of_its_errors(pairs, gamma, lam):
+    rewards, values = zip(*pairs, strict=True)
+    errors = [
+        r + gamma * later - v for r, v, later in zip(rewards, values, [*values[1:], 0], strict=True)
+    ]
+    expected = [
+        sum((gamma * lam) ** n * e for n, e in enumerate(errors[t:])) for t in range(len(pairs))
+    ]
+    played = episode(0, *(step(reward, [value]) for reward, value in pairs))
+    assert credit([played], algorithm="ppo", gamma=gamma, gae_lambda=lam) == close_to(expected)
+
+
+@given(
+    st.lists(SHARE, min_size=2, max_size=8), st.sampled_from(["grpo", "gigpo", "rloo", "dr-grpo"])
+)
+def test_a_better_episode_never_gets_less_credit_whatever_the_order(outcomes, algorithm):
+    given_order = credit([episode(outcome) for outcome in outcomes], algorithm=algorithm)
+    ascending = credit([episode(outcome) for outcome in sorted(outcomes)], algorithm=algorithm)
+    assert ascending == close_to(sorted(given_order))
+
+
 def test_an_own_advantage_of_the_wrong_shape_is_refused():
     with pytest.raises(UserError, match="1 values for 2 episodes"):
         credit([episode(0), episode(1)], advantage=lambda group, settings: [1])

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import tiny
 from hypothesis import given
@@ -55,6 +57,29 @@ def test_no_reply_makes_a_reader_raise_or_lose_text(syntax, reply):
     text, calls = syntax(reply, [])
     assert text == reply if not calls else reply.startswith(text)
     assert all(call.error or (call.name and isinstance(call.arguments, dict)) for call in calls)
+
+
+JSON = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.text(st.characters(codec="utf-8", exclude_characters="<[")),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abc"), inner),
+    max_leaves=6,
+)
+WRITTEN = {
+    syntaxes.compact: "<call>f {}",
+    syntaxes.tagged: '<tool_call>{{"name": "f", "arguments": {}}}</tool_call>',
+    syntaxes.bare_json: '{{"name": "f", "parameters": {}}}',
+    syntaxes.bracketed: "[TOOL_CALLS]f[ARGS]{}",
+}
+
+
+@pytest.mark.parametrize("syntax", WRITTEN)
+@given(st.dictionaries(st.sampled_from("xyz"), JSON))
+def test_any_arguments_read_back_as_they_were_written(syntax, arguments):
+    _, (call,) = syntax(WRITTEN[syntax].format(json.dumps(arguments, ensure_ascii=False)), [])
+    assert (call.name, call.arguments, call.error) == ("f", arguments, None)
 
 
 @pytest.mark.parametrize("value", ["[" * 100_000, "[" * 50 + "]" * 50, '"\\ud800"', "NaN"])

@@ -6,8 +6,7 @@ import sys
 
 import pytest
 import tiny
-import torch
-from safetensors.torch import load_file
+from folders import assert_same_run, contents
 
 import apprentice
 from apprentice import Run, UserError
@@ -28,23 +27,6 @@ pathlib.Path.replace = replace_or_die
 recipe = apprentice.load_recipe(recipe)
 apprentice.train(recipe.with_settings(updates=6, checkpoint_every=2, imitation_examples=3), out)
 """
-
-
-def assert_same_run(one, other):
-    def without_timing(run):
-        varying = ("seconds", "logprob_gap", "tokens_sampler")
-        return [{k: v for k, v in row.items() if not k.startswith(varying)} for row in run.metrics]
-
-    for file in one.checkpoint().glob("*.safetensors"):
-        expected = load_file(other.checkpoint() / file.name)
-        torch.testing.assert_close(load_file(file), expected, atol=0, rtol=0)
-    assert without_timing(one) == without_timing(other)
-    assert one.summary == other.summary
-
-
-def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
-    return {path: path.read_bytes() for path in files}
 
 
 def test_a_run_killed_again_and_again_ends_as_the_unbroken_one(recipe, recipe_file, out, tmp_path):

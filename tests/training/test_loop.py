@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 import time
+from contextlib import suppress
 from statistics import fmean
 
 import pytest
@@ -83,6 +84,40 @@ def test_a_hung_episode_is_left_out_and_the_batch_returns(recipe, out):
     run = apprentice.train(recipe.with_settings(**settings), out)
     assert (run.summary["before"]["n"], run.summary["before"]["unscored"]) == (6, 1)
     assert run.evaluation("before")[0].ending == Ending.TIMEOUT
+
+
+def test_async_code_that_spins_is_interrupted_and_delays_no_other_episode(recipe, out, monkeypatch):
+    async def agent(policy, task):
+        await policy.act([{"role": "user", "content": task["question"]}])
+        await asyncio.sleep(0.05 if task["id"] == 10 else 0.2)
+        while task["id"] == 10:
+            with suppress(Exception):
+                sum(range(1000))
+        return await asyncio.sleep(0.05, 1.0)
+
+    monkeypatch.setattr("apprentice.training.agent_loop._SHORTEST_BLOCK", 0)
+    recipe = recipe.with_settings(env=None, agent=agent, episode_timeout=1.5, updates=0)
+    spun, *others = apprentice.train(recipe, out).evaluation("before")
+    assert spun.ending == Ending.TIMEOUT and "without awaiting" in spun.error
+    assert [episode.outcome for episode in others] == [1] * 6
+
+
+def test_async_code_that_cannot_be_interrupted_stops_the_run_and_is_shown(recipe, out, monkeypatch):
+    release = threading.Event()
+
+    async def agent(policy, task):
+        release.wait(60)
+
+    monkeypatch.setattr("apprentice.training.agent_loop._SHORTEST_BLOCK", 0)
+    recipe = recipe.with_settings(env=None, agent=agent, episode_timeout=0.3, eval_limit=1)
+    with pytest.raises(UserError, match=r"(?s)blocked every episode.*release\.wait"):
+        apprentice.train(recipe, out)
+    release.set()
+
+
+def test_tasks_shared_with_evaluation_are_named_and_stop_nothing(recipe, out, caplog):
+    assert apprentice.train(recipe.with_settings(eval_tasks=recipe.tasks[:2]), out).metrics
+    assert "2 of 2 held-out tasks are shared" in caplog.text
 
 
 def test_a_grader_that_always_raises_stops_the_run_with_its_traceback(recipe, out):

@@ -41,11 +41,16 @@ class _Worker:
                 except BaseException as error:
                     future.set_exception(error)
 
-    def interrupt(self) -> None:
-        """A thread that spins in Python holds the GIL, and would slow the rest of the run."""
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(self.thread.ident or 0), ctypes.py_object(SystemExit)
-        )
+
+class Blocked(BaseException):
+    """Raised in async code that holds up the event loop. A retry loop must not swallow it."""
+
+
+def raise_in(thread: threading.Thread, error: type[BaseException]) -> None:
+    """It arrives with the thread's next line of Python."""
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+        ctypes.c_ulong(thread.ident or 0), ctypes.py_object(error)
+    )
 
 
 @dataclass
@@ -82,6 +87,8 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
             return await function(*args, **kwargs)
         result = await _on_thread(partial(function, *args, **kwargs))
         return await result if inspect.isawaitable(result) else result
+    except Blocked as error:
+        raise TimeoutError("it ran for too long without awaiting anything") from error
     except asyncio.CancelledError as error:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
@@ -100,8 +107,8 @@ async def _on_thread(function: Callable[[], Any]) -> Any:
             scope.idle.append(worker)
         else:
             worker.jobs.put(None)
-            if future.running():
-                worker.interrupt()
+            if future.running():  # if it spins, it holds the GIL and slows the rest of the run
+                raise_in(worker.thread, SystemExit)
 
 
 async def call_with_deadline(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

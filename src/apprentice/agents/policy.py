@@ -67,11 +67,12 @@ class Policy:
         speaker: Speaker,
         max_turns: int,
         max_prompt_tokens: int,
+        secrets: Sequence[str] = (),
     ):
         self.episode = episode
         self.turns_left = max_turns
         self.max_prompt_tokens = max_prompt_tokens
-        self._conversation = Conversation(chat)
+        self._conversation = Conversation(chat, secrets)
         self._speaker = speaker
         self._turns = 0
         self._steps: dict[int, Step] = {}
@@ -104,6 +105,7 @@ class Policy:
         step = await self._speaker(turn)
         parsed = self._conversation.read(prompt_ids, step.action_ids, offered)
         step.role, step.text = role, parsed.text
+        step.called = [call.name for call in parsed.calls if not call.error]
         step.state = digest(prompt_ids if state is None else state)
         # Concurrent turns finish in any order, and are recorded in the order they were asked.
         self._steps[turn.index] = step

@@ -14,8 +14,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from apprentice.agents.calling import call_with_deadline
-from apprentice.chat.messages import ToolSchema
+from apprentice.chat.messages import ToolSchema, shorten
 from apprentice.errors import InfrastructureError, UserError
+from apprentice.redaction import redacted_error
+
+MAX_RESULT_CHARS = 1_000_000
+"""No more of a result is kept, even for a process reward to read."""
 
 
 class Tool:
@@ -76,7 +80,7 @@ class Tool:
         except InfrastructureError:
             raise
         except Exception as error:
-            return _as_text(f"Error: {type(error).__name__}: {error}")
+            return redacted_error(_as_text(f"Error: {type(error).__name__}: {error}"))
 
 
 ToolLike = Tool | Callable[..., Any]
@@ -92,10 +96,11 @@ def schemas(tools: Sequence[ToolLike | ToolSchema]) -> list[ToolSchema]:
 
 def _as_text(result: object) -> str:
     if isinstance(result, bytes):
-        return result.decode(errors="replace")
+        result = result.decode(errors="replace")
     if not isinstance(result, str):
         result = json.dumps(result, ensure_ascii=False, default=str)
-    return result.encode(errors="replace").decode()  # tokenizers refuse lone surrogates
+    # Tokenizers refuse lone surrogates.
+    return shorten(result, MAX_RESULT_CHARS).encode(errors="replace").decode()
 
 
 def _annotation(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:

@@ -32,6 +32,7 @@ class ToolEnv(Env):
         malformed_cost: The cost of each call that cannot be run.
         cut_off_cost: The cost of a reply that reaches `max_turn_tokens`.
         max_result_chars: A longer result is shortened, and says so.
+        max_calls: A reply's further calls are not run, and count as malformed.
     """
 
     limits_are_part_of_task = True
@@ -48,6 +49,7 @@ class ToolEnv(Env):
         malformed_cost: float = 0.1,
         cut_off_cost: float = 0.1,
         max_result_chars: int = 8000,
+        max_calls: int = 32,
     ):
         if not isinstance(prompt, str | Sequence):
             raise UserError(f"A prompt is text or a list of messages, not {prompt!r}.")
@@ -63,7 +65,7 @@ class ToolEnv(Env):
         self.unfinished_cost = unfinished_cost
         self.malformed_cost = malformed_cost
         self.cut_off_cost = cut_off_cost
-        self.max_result_chars = max_result_chars
+        self.max_result_chars, self.max_calls = max_result_chars, max_calls
         self._executed: set[str] = set()
         self._history: list[tuple[str, str]] = []
 
@@ -78,7 +80,9 @@ class ToolEnv(Env):
         if not reply.calls:
             outcome = await self._grade(reply.text.strip())
             return Transition(self.messages, rewards, terminated=True, outcome=outcome)
-        for call in reply.calls:  # in order, since one call may depend on another's effects
+        for number, call in enumerate(reply.calls):  # in order: one may need another's effects
+            if number >= self.max_calls:
+                call = replace(call, error=f"a reply may make {self.max_calls} calls at most")
             key, result = await self._execute(call, rewards)
             result = shorten(result, self.max_result_chars)
             self._history.append((key, result))

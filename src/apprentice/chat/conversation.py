@@ -9,9 +9,11 @@ from itertools import groupby
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.messages import NOTE, Parsed, ToolSchema, shorten
 from apprentice.episode import Message
+from apprentice.redaction import redacted
 
 SHORTEST_RESULT = 64
 """In characters. Shortening a tool result further would leave nothing to read."""
+_MOST_CHARACTERS_A_TOKEN = 16
 
 
 class Conversation:
@@ -22,8 +24,9 @@ class Conversation:
     the template or the agent rewrote is encoded afresh, and so becomes a branch of the token tree.
     """
 
-    def __init__(self, chat: ChatFormat):
-        self.chat = chat
+    def __init__(self, chat: ChatFormat, secrets: Sequence[str] = ()):
+        """`secrets` are taken out of what the model reads, which the run folder keeps."""
+        self.chat, self.secrets = chat, secrets
         self._sampled: defaultdict[str, list[tuple[list[int], list[int]]]] = defaultdict(list)
         self._calls = 0
 
@@ -42,15 +45,19 @@ class Conversation:
         self, messages: Sequence[Message], tools: Sequence[ToolSchema], limit: int
     ) -> tuple[list[Message], list[int]]:
         """The prompt, with its longest tool results shortened as far as `limit` ids demands."""
+        messages = [self._without_secrets(message) for message in messages]
         shown = [_as_shown(message) for message in messages]
         lengths = {i: len(m["content"]) for i, m in enumerate(messages) if m["role"] == "tool"}
+        for place, length in lengths.items():
+            if length > _MOST_CHARACTERS_A_TOKEN * limit:  # it is not worth encoding
+                lengths[place] = _MOST_CHARACTERS_A_TOKEN * limit
+                shown[place] = _shortened(messages[place], lengths[place])
         while len(ids := self.prompt(shown, tools)) > limit and lengths:
             longest = max(lengths, key=lengths.__getitem__)
             if lengths[longest] <= SHORTEST_RESULT:
                 break
             lengths[longest] = max(SHORTEST_RESULT, lengths[longest] * 2 // 3)
-            content = shorten(messages[longest]["content"], lengths[longest])
-            shown[longest] = _as_shown({**messages[longest], "content": content})
+            shown[longest] = _shortened(messages[longest], lengths[longest])
         return shown, ids
 
     def read(
@@ -68,6 +75,14 @@ class Conversation:
         self._calls += len(parsed.calls)
         return parsed
 
+    def _without_secrets(self, message: Message) -> Message:
+        if message["role"] == "assistant":  # it must read as it was sampled
+            return message
+        texts = {
+            key: message[key] for key in ("content", NOTE) if isinstance(message.get(key), str)
+        }
+        return message | {key: redacted(text, self.secrets) for key, text in texts.items()}
+
     def _as_sampled(self, before: list[int], turn: list[int]) -> list[int]:
         candidates = self._sampled.get(self.chat.template.decode(turn)) if self._sampled else None
         if not candidates:
@@ -75,6 +90,10 @@ class Conversation:
         # Equal text can have been sampled as different ids: take the reply given at this place.
         in_place = (ids for prompt, ids in candidates if prompt[: len(before)] == before)
         return next(in_place, candidates[-1][1])
+
+
+def _shortened(message: Message, length: int) -> Message:
+    return _as_shown({**message, "content": shorten(message["content"], length)})
 
 
 def _as_shown(message: Message) -> Message:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,4 +59,5 @@ def assistant_message(content: str, calls: Sequence[ToolCall] = ()) -> Message:
 def shorten(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
-    return f"{text[:limit]}... [shortened from {len(text)} characters]"
+    earlier = re.search(r"\.\.\. \[shortened from (\d+) characters\]$", text[-60:])
+    return f"{text[:limit]}... [shortened from {earlier[1] if earlier else len(text)} characters]"

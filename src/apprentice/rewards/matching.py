@@ -6,10 +6,11 @@ import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-Reference = str | float | Sequence[str | float]
-"""The right answer, or several that are each right."""
+Reference = str | float | Sequence[str | float] | Mapping[str, Any]
+"""The right answer, or several that are each right. verl's files may put them under `target`."""
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = {"a", "an", "the"}
@@ -49,6 +50,10 @@ def f1(answer: str, reference: Reference) -> float:
 
 
 def _references(reference: Reference) -> list[str]:
+    if isinstance(reference, Mapping):
+        if "target" not in reference:
+            raise ValueError(f"a reference is text, a number or a list, not {reference!r:.60}")
+        return _references(reference["target"])
     several = isinstance(reference, Sequence) and not isinstance(reference, str)
     options: Sequence[object] = reference if several else [reference]  # type: ignore[assignment]
     if None in options:

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import logging
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from apprentice.advice.memory import Memory
 from apprentice.engine.model import Model
+from apprentice.engine.optimizer import Optimizer
 from apprentice.errors import UserError, first_line
 from apprentice.runs.files import atomically
-from apprentice.runs.run import MEMORY_FILE, read_json
+from apprentice.runs.run import MEMORY_FILE, Run, damage, read_json
+
+log = logging.getLogger(__name__)
 
 
 def save(
@@ -29,10 +34,7 @@ def save(
     with atomically(folder) as partial:
         partial.mkdir()
         for name, tensors in {"weights": model.weights(), **others}.items():
-            save_file(
-                {key: tensor.contiguous() for key, tensor in tensors.items()},
-                partial / f"{name}.safetensors",
-            )
+            _write(partial / f"{name}.safetensors", tensors)
         if memory:
             memory.save(partial / MEMORY_FILE)
         (partial / "state.json").write_text(json.dumps({**state, "base": model.fingerprint}))
@@ -51,7 +53,58 @@ def tensors(folder: Path, name: str) -> dict[str, Tensor]:
     try:
         return load_file(folder / f"{name}.safetensors")
     except (OSError, SafetensorError) as error:
-        raise UserError(
-            f"The checkpoint {folder} is damaged ({first_line(error)}). "
-            "Move it away to go on from the one before."
-        ) from None
+        raise UserError(f"The checkpoint {folder} is damaged: {first_line(error)}.") from None
+
+
+def to_resume(run: Run, parts: Collection[str], with_memory: bool) -> Path:
+    """The latest checkpoint that is whole. Damaged ones after it are set aside, never deleted."""
+    damaged: dict[Path, str] = {}
+    for folder in reversed(run.checkpoints().values()):
+        if not (fault := damage(folder, parts) or (with_memory and _memory_damage(folder))):
+            for other, cause in damaged.items():
+                aside = Path(mkdtemp(prefix="damaged-", dir=other.parent)) / other.name
+                other.replace(aside)
+                log.warning("%s is damaged (%s), and was moved to %s.", other.name, cause, aside)
+            if damaged:
+                log.warning("Going on from %s.", folder.name)
+            return folder
+        damaged[folder] = fault
+    causes = "; ".join(f"{folder.name}: {cause}" for folder, cause in damaged.items())
+    raise UserError(f"Every checkpoint of {run.path} is damaged ({causes}).")
+
+
+def save_progress(file: Path, key: str, done: int, model: Model, optimizer: Optimizer) -> None:
+    """Imitation so far, in one file, so that a newer state replaces it in one step."""
+    with atomically(file) as partial:
+        _write(partial, model.weights() | optimizer.state(), {key: str(done)})
+
+
+def load_progress(file: Path, key: str, model: Model, optimizer: Optimizer) -> int:
+    """The steps that were done, if the file is whole and was saved under this key."""
+    try:
+        with safe_open(file, "pt") as opened:
+            done = int((opened.metadata() or {}).get(key, 0))
+    except (OSError, SafetensorError):
+        return 0
+    if done:
+        saved = load_file(file)
+        model.load_weights(saved)
+        optimizer.load_state({k: v for k, v in saved.items() if k not in model.trainable})
+    return done
+
+
+def _memory_damage(folder: Path) -> str | None:
+    try:
+        Memory.open(folder / MEMORY_FILE)
+    except UserError as error:
+        return str(error)
+    return None
+
+
+def _write(
+    file: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    try:
+        save_file({key: tensor.contiguous() for key, tensor in tensors.items()}, file, metadata)
+    except SafetensorError as error:
+        raise OSError(f"{file.name}: {first_line(error)}") from None

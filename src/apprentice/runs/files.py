@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from apprentice.errors import UserError
 
 
 def partial_path(path: Path) -> Path:
@@ -19,6 +22,21 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+@contextmanager
+def explaining_a_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        # Libraries that are not written in Python give the cause only as text.
+        causes = [*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "disk is full"]
+        if not any(cause in str(error) for cause in causes):
+            raise
+        raise UserError(
+            f"There is no room to write to {folder} ({error}). What was saved is intact: "
+            "free some space, and the same command goes on from the last checkpoint."
+        ) from None
 
 
 @contextmanager

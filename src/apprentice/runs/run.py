@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from apprentice.episode import Episode
-from apprentice.errors import UserError
+from apprentice.errors import UserError, first_line
 from apprentice.runs.episode_files import read_episodes
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 MEMORY_FILE = "memory.sqlite"
@@ -23,6 +28,18 @@ def read_json(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise UserError(f"{path} is damaged: {error}") from None
     return value
+
+
+def damage(checkpoint: Path, parts: Iterable[str] = ()) -> str | None:
+    """What is missing or cut short among a checkpoint's state, weights and further `parts`."""
+    file = checkpoint / "state.json"
+    try:
+        json.loads(file.read_bytes())
+        for file in (checkpoint / f"{name}.safetensors" for name in ("weights", *parts)):
+            safe_open(file, "numpy")  # it compares the header with the file's length
+    except (FileNotFoundError, ValueError, SafetensorError) as error:
+        return f"{file.name}: {first_line(error)}"
+    return None
 
 
 @dataclass(frozen=True)
@@ -60,6 +77,12 @@ class Run:
         return [json.loads(line) for line in whole_lines]
 
     @property
+    def findings(self) -> list[dict[str, Any]]:
+        """What the watch has said: each an `update`, `kind`, `message` and `episodes`."""
+        rows = self.metrics
+        return [{"update": r["update"], **found} for r in rows for found in r.get("findings", [])]
+
+    @property
     def template(self) -> str:
         """The chat template of the whole run, whatever has become of the model's own."""
         return self.template_file.read_bytes().decode()
@@ -90,15 +113,20 @@ class Run:
         return max((score for score in scores if score[1] in saved), default=(0, None))[1]
 
     def checkpoint(self, best: bool = False) -> Path:
-        """The folder of the latest checkpoint, or of the best."""
+        """The folder of the latest checkpoint whose weights are whole, or of the best."""
         if not (saved := self.checkpoints()):
             raise UserError(f"{self.path} has no checkpoint yet.")
-        update = self.best_update() if best else max(saved)
-        if update is None:
-            raise UserError(
-                f"{self.path} has no best checkpoint: train with eval_every to get one."
-            )
-        return saved[update]
+        if best:
+            if (update := self.best_update()) is None:
+                raise UserError(
+                    f"{self.path} has no best checkpoint: train with eval_every to get one."
+                )
+            return saved[update]
+        for folder in reversed(saved.values()):
+            if not (fault := damage(folder)):
+                return folder
+            log.warning("%s is damaged (%s), so the one before is used.", folder, fault)
+        raise UserError(f"Every checkpoint of {self.path} is damaged.")
 
     def export(self, folder: str | Path, *, best: bool = False, adapter: bool = False) -> Path:
         """Write the weights, tokenizer and chat template for plain Transformers."""
@@ -121,6 +149,10 @@ class Run:
     @property
     def template_file(self) -> Path:
         return self.path / "chat_template.jinja"
+
+    @property
+    def imitation_file(self) -> Path:
+        return self.path / "imitation.safetensors"
 
     @property
     def plot_file(self) -> Path:

@@ -18,6 +18,7 @@ from apprentice.episode import Episode
 from apprentice.errors import UserError
 from apprentice.recipe import SOURCE_SETTINGS, Recipe
 from apprentice.recipe_file import built_in
+from apprentice.redaction import has_credentials
 from apprentice.runs.episode_files import write_episodes
 from apprentice.runs.files import partial_path, remove, write_json, write_text
 from apprentice.runs.run import FORMAT, Run, memory_file
@@ -48,7 +49,7 @@ def describe(recipe: Recipe, splits: Splits) -> dict[str, Any]:
         "sources": {
             name: items
             for name, items in sources.items()
-            if items is None or all(isinstance(item, str) for item in items)
+            if items is None or all(isinstance(i, str) and not has_credentials(i) for i in items)
         },
         "fingerprints": fingerprints,
     }
@@ -94,6 +95,12 @@ def check_destination(path: Path, info: dict[str, Any]) -> None:
         raise UserError(f"{path} has made {max(saved)} updates; updates is {new['updates']}.")
 
 
+def identity(info: dict[str, Any]) -> object:
+    """What must be the same for work that was done under one description to serve another."""
+    settings = {k: v for k, v in info["settings"].items() if k not in FREE_ON_RESUME}
+    return settings, info["fingerprints"], info["recipe_sha256"]
+
+
 def warn_of_changes(run: Run, info: dict[str, Any], given: Collection[str] = ()) -> None:
     if run.info["recipe_sha256"] not in (None, info["recipe_sha256"]):
         log.warning("The recipe file has changed since this run last trained.")
@@ -124,12 +131,17 @@ class RunWriter:
 
     def start(self, template: str) -> None:
         """Clear what an attempt that reached no checkpoint has left."""
+        remove(self.run.imitation_file)
         remove(self.run.summary_file)
         remove(self.run.evaluation_file("before").parent)
         write_text(self.run.template_file, template)
 
     def rewind(self, update: int) -> None:
         """Forget the updates after a checkpoint, which are about to be made again."""
+        summary = self.run.summary
+        if summary.get("after", {}).get("update", 0) > update:
+            stands = {k: v for k, v in summary.items() if k not in ("after", "gain")}
+            write_json(self.run.summary_file, stands)
         kept = (json.dumps(row) + "\n" for row in self.run.metrics if row["update"] <= update)
         write_text(self.run.metrics_file, "".join(kept))
         for file in self.run.episodes_file(0).parent.glob("update-*.jsonl"):
@@ -152,6 +164,8 @@ class RunWriter:
 
     def prune_checkpoints(self) -> None:
         """Keep the start, the best and the last two."""
+        remove(self.run.imitation_file)
+        remove(partial_path(self.run.imitation_file))
         saved = self.run.checkpoints()
         for update in set(saved) - {0, self.run.best_update(), *list(saved)[-2:]}:
             # Renamed first, so that a half-deleted folder is never taken for a checkpoint.

@@ -5,13 +5,17 @@ from __future__ import annotations
 import csv
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from apprentice.errors import UserError, first_line
+from apprentice.tasks.tables import read_table
 
 HUB_PREFIX = "hf:"
-_SEPARATORS = ",;\t|"
+MAX_RECORD = 16_000_000
+"""In characters."""
+MAX_NESTING = 64
 
 Records = Iterator[dict[str, Any]]
 
@@ -34,65 +38,75 @@ def read_records(source: str | Path) -> Records:
         raise UserError(f"Cannot read {path}: {first_line(error)}") from None
 
 
-def _object(value: object, where: str) -> dict[str, Any]:
+def _record(value: object, where: str, text: str | None = None) -> dict[str, Any]:
+    """`text` is the record as JSON, where that is at hand."""
     if not isinstance(value, dict):
         raise UserError(f"{where}: a record must be a JSON object, not {value!r:.40}.")
+    if text is None or text.count("[") + text.count("{") > MAX_NESTING:
+        level: list[Any] = [value]
+        size = 0
+        for _ in range(MAX_NESTING):
+            inside = [
+                v for item in level for v in (item.values() if isinstance(item, dict) else item)
+            ]
+            size += len(inside) + sum(len(v) for v in inside if isinstance(v, str | bytes))
+            if not (level := [v for v in inside if isinstance(v, dict | list)]):
+                break
+        if level or size > MAX_RECORD:
+            raise _too_deep(where) if level else _too_large(where)
     return value
+
+
+def _too_deep(where: str) -> UserError:
+    return UserError(f"{where}: a record may nest {MAX_NESTING} deep at most.")
+
+
+def _too_large(where: str) -> UserError:
+    return UserError(f"{where}: a record may hold {MAX_RECORD:,} characters at most.")
 
 
 def _json_lines(path: Path) -> Records:
     with path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(file, 1):
-            if line.strip():
-                try:
-                    yield _object(json.loads(line), f"{path}, line {number}")
-                except json.JSONDecodeError as error:
-                    raise UserError(f"{path}, line {number}: not JSON ({error.msg}).") from None
+        for number, line in enumerate(iter(partial(file.readline, MAX_RECORD + 2), ""), 1):
+            where = f"{path}, line {number}"
+            if len(line) > MAX_RECORD + 1:
+                raise _too_large(where)
+            try:
+                if not line.isspace():
+                    yield _record(json.loads(line), where, line)
+            except json.JSONDecodeError as error:
+                raise UserError(f"{where}: not JSON ({error.msg}).") from None
+            except RecursionError:
+                raise _too_deep(where) from None
 
 
 def _json(path: Path) -> Records:
     try:
         records = json.loads(path.read_bytes())
+    except RecursionError:
+        raise _too_deep(str(path)) from None
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
-            raise
+            raise UserError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
         yield from _json_lines(path)  # `datasets` and pandas write JSON Lines under this name
         return
     if not isinstance(records, list):
         raise UserError(f"{path} must hold a JSON array of records.")
     for number, record in enumerate(records, 1):
-        yield _object(record, f"{path}, record {number}")
+        yield _record(record, f"{path}, record {number}")
 
 
 def _table(path: Path) -> Records:
-    """Cells stay the text that was typed."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        header = next((line for line in file if line.strip(_SEPARATORS + " \r\n")), "")
-        separator = "\t" if path.suffix.lower() == ".tsv" else max(_SEPARATORS, key=header.count)
-        file.seek(0)
-        csv.field_size_limit(2**31 - 1)
-        spaced = f"{separator} " in header
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=spaced, strict=True)
-        rows = (row for row in reader if any(cell.strip() for cell in row))
-        names = [name.strip() for name in next(rows, [])]
-        if len(set(filter(None, names))) < len(list(filter(None, names))):
-            raise UserError(f"{path}: two columns have the same name in {names}.")
-        for row in rows:
-            # Spreadsheets pad rows with empty cells, and pandas leaves its index unnamed.
-            unnamed = [c for i, c in enumerate(row) if i and not "".join(names[i : i + 1])]
-            if (len(row) < len(names) and any(names[len(row) :])) or any(unnamed):
-                raise UserError(
-                    f"{path}, line {reader.line_num}: its {len(row)} cells do not fit the header "
-                    f"{names}. The first row must name every column, with no title above it."
-                )
-            yield {name: cell for name, cell in zip(names, row, strict=False) if name}
+    for line, row in read_table(path, MAX_RECORD):
+        yield _record(row, f"{path}, line {line}")
 
 
 def _parquet(path: Path) -> Records:
     import pyarrow.parquet
 
-    for batch in pyarrow.parquet.ParquetFile(path).iter_batches():
-        yield from batch.to_pylist()
+    batches = pyarrow.parquet.ParquetFile(path).iter_batches(1024)
+    for number, record in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+        yield _record(record, f"{path}, record {number}")
 
 
 def _hub(source: str) -> Records:

@@ -27,7 +27,8 @@ class Task:
             for record in (reader or read_records)(source) if is_file else [source]:
                 if not isinstance(record, dict):
                     raise UserError(f"A task must be a JSON object, not {record!r:.60}.")
-                name = len(tasks) if record.get("id") in (None, "") else record["id"]
+                # Only `id` as spelt: the names of a stored run's tasks must not change.
+                name = len(tasks) if dict.get(record, "id") in (None, "") else record["id"]
                 name = name if isinstance(name, int | str) else str(name)
                 if name in tasks:
                     where = f" (the second is in {source})" if is_file else ""

@@ -60,7 +60,7 @@ class Database:
         try:
             with closing(self._connect()) as db:
                 return self._run(db, query)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeError) as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in _NOT_THE_QUERYS_FAULT:
                 raise InfrastructureError(f"the database failed: {error}") from None

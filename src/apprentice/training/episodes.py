@@ -11,14 +11,18 @@ from typing import Any
 
 from apprentice.advice.advisor import Briefed
 from apprentice.advice.policy import AdvisedPolicy
-from apprentice.agents.calling import call, call_with_deadline, episode_scope
+from apprentice.agents.calling import Blocked, call, call_with_deadline, episode_scope
 from apprentice.agents.context import STRATEGIES
 from apprentice.agents.env import play
 from apprentice.agents.policy import LimitReached, Policy, Speaker, Turn
 from apprentice.chat.format import ChatFormat
+from apprentice.chat.messages import shorten
 from apprentice.episode import Ending, Episode, Outcome, Step
 from apprentice.recipe import Recipe
+from apprentice.redaction import known_secrets, redacted_error
 from apprentice.tasks.task import Task
+
+_LONGEST_ERROR = 20_000
 
 
 class _Clock:
@@ -55,7 +59,9 @@ async def run_episode(
     deadline = asyncio.timeout(recipe.episode_timeout)
     clock = _Clock(deadline, speaker)
     kind = partial(AdvisedPolicy, task.briefing) if isinstance(task, Briefed) else Policy
-    policy = kind(episode, chat, clock.speak, recipe.turn_limit, max_prompt_tokens)
+    policy = kind(
+        episode, chat, clock.speak, recipe.turn_limit, max_prompt_tokens, known_secrets(recipe)
+    )
     context = STRATEGIES[recipe.context](recipe.context_turns)
     agent = partial(play, recipe.env, context) if recipe.env else recipe.agent
     assert agent is not None
@@ -63,9 +69,9 @@ async def run_episode(
         with episode_scope(recipe.tool_timeout):
             async with deadline:
                 episode.score(await _outcome(agent, policy, deepcopy(task.data)))
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, Blocked) as error:
         episode.ending = Ending.TIMEOUT if isinstance(error, TimeoutError) else Ending.ERROR
-        episode.error = _explain(error, task)
+        episode.error = _explain(error, task, recipe)
         if deadline.expired():
             episode.error += f"The episode passed episode_timeout, {recipe.episode_timeout:g} s."
     clock.stopped = True
@@ -108,16 +114,17 @@ async def score_group(recipe: Recipe, task: Task, group: Sequence[Episode]) -> N
             episode.score(outcome)
     except Exception as error:
         for episode in episodes:
-            episode.outcome, episode.error = None, _explain(error, task)
+            episode.outcome, episode.error = None, _explain(error, task, recipe)
 
 
-def _explain(error: BaseException, task: Task) -> str:
+def _explain(error: BaseException, task: Task, recipe: Recipe) -> str:
     """The traceback from the first frame of the user's code on."""
     report = traceback.TracebackException.from_exception(error)
     package = __file__.rpartition("training")[0]
     while len(report.stack) > 1 and report.stack[0].filename.startswith(package):
         del report.stack[0]
-    return "".join(report.format()) + missing_field(error, task)
+    text = shorten("".join(report.format()), _LONGEST_ERROR)
+    return redacted_error(text, known_secrets(recipe)) + missing_field(error, task)
 
 
 def missing_field(error: BaseException, task: Task) -> str:

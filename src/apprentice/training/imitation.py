@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import logging
 import random
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from apprentice.advice.advisor import Advisor
@@ -21,10 +23,12 @@ from apprentice.engine.optimizer import Optimizer
 from apprentice.episode import Ending, Episode, Message, Step, shared_length
 from apprentice.errors import UserError, first_line
 from apprentice.recipe import Recipe
-from apprentice.seeds import seed_for
+from apprentice.runs import checkpoints
+from apprentice.seeds import digest, seed_for
 from apprentice.tasks.sources import read_records
 from apprentice.tasks.task import Task
 from apprentice.training.demonstrating import demonstrated, weighted
+from apprentice.training.interrupts import Interrupts
 from apprentice.training.progress import Progress
 from apprentice.training.rollouts import Rollouts
 
@@ -32,6 +36,7 @@ log = logging.getLogger(__name__)
 
 Demonstration = list[Step]
 
+_SECONDS_BETWEEN_SAVES = 300
 _LONG_OPENING = 48
 """In tokens, beyond what all the prompts share."""
 
@@ -65,22 +70,53 @@ def demonstrations(
     return found
 
 
-def imitate(recipe: Recipe, learner: Learner, examples: list[Demonstration]) -> None:
-    size = recipe.imitation_batch_size
-    order = random.Random(seed_for(recipe.seed, "imitation"))
-    epochs = (in_order(examples, max(1, size // 2), order) for _ in range(recipe.imitation_epochs))
-    batches = [
-        [step for example in shuffled[start : start + size] for step in example]
-        for shuffled in epochs
-        for start in range(0, len(examples), size)
-    ]
-    optimizer = Optimizer(learner.model.trainable, recipe.max_grad_norm)
-    with Progress(recipe).stage("Imitating", len(batches)) as stage:
-        for number, steps in enumerate(batches):
-            report = learner.backward(token_mean(steps), likelihood, temperature=1.0)
-            # Ending near zero leaves the policy at the demonstrations' mean, not the last batch's.
-            optimizer.step(recipe.imitation_rate * rate_factor("cosine", number, len(batches)))
-            stage.advance(f"loss {report.loss:.3f}")
+class Imitation:
+    """Its progress is kept in one `file`, which serves only a run with the same `identity`."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        learner: Learner,
+        examples: list[Demonstration],
+        file: Path | None = None,
+        identity: object = None,
+    ):
+        self.recipe, self.learner, self.file = recipe, learner, file
+        size, order = recipe.imitation_batch_size, random.Random(seed_for(recipe.seed, "imitation"))
+        epochs = (
+            in_order(examples, max(1, size // 2), order) for _ in range(recipe.imitation_epochs)
+        )
+        self.batches = [
+            [step for example in shuffled[start : start + size] for step in example]
+            for shuffled in epochs
+            for start in range(0, len(examples), size)
+        ]
+        self.optimizer = Optimizer(learner.model.trainable, recipe.max_grad_norm)
+        self.key = digest(identity, [digest(example) for example in examples])
+        self.done = (
+            checkpoints.load_progress(file, self.key, learner.model, self.optimizer) if file else 0
+        )
+
+    def run(self) -> None:
+        interrupts, saved, total = Interrupts(), time.monotonic(), len(self.batches)
+        progress = Progress(self.recipe).stage("Imitating", total, self.done)
+        with interrupts.saving(self._save), progress as stage:
+            for steps in self.batches[self.done :]:
+                report = self.learner.backward(token_mean(steps), likelihood, temperature=1.0)
+                # Ending near zero leaves the policy at the demonstrations' mean, not a batch's.
+                rate = self.recipe.imitation_rate * rate_factor("cosine", self.done, total)
+                with interrupts.held():
+                    self.optimizer.step(rate)
+                    self.done += 1
+                if self.done == total or time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
+                    self._save()
+                    saved = time.monotonic()
+                stage.advance(f"loss {report.loss:.3f}")
+
+    def _save(self) -> None:
+        if self.file:
+            model = self.learner.model
+            checkpoints.save_progress(self.file, self.key, self.done, model, self.optimizer)
 
 
 def in_order(

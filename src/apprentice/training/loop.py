@@ -4,27 +4,35 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from apprentice.advice.advisor import Advisor
 from apprentice.algorithms.credit import groups_with_signal
+from apprentice.checks.overlap import shared_tasks
+from apprentice.checks.watch import Watch
 from apprentice.engine.learner import Learner
 from apprentice.episode import Episode
 from apprentice.recipe import Recipe
 from apprentice.recipe_file import anchored
+from apprentice.report import show_finding
 from apprentice.runs import checkpoints
 from apprentice.runs.episode_files import read_episodes
+from apprentice.runs.files import explaining_a_full_disk
 from apprentice.runs.plot import plot_advice_rate, plot_learning_curve
 from apprentice.runs.run import Run
-from apprentice.runs.writer import RunWriter, check_destination, claimed, describe
+from apprentice.runs.writer import RunWriter, check_destination, claimed, describe, identity
 from apprentice.tasks.splits import Splits, endless, training_order
 from apprentice.tasks.streams import by_stream, starts
 from apprentice.tasks.task import Task
-from apprentice.training import imitation, memories
+from apprentice.training import memories
 from apprentice.training.baselines import baselines
 from apprentice.training.evaluation import evaluate
+from apprentice.training.imitation import Imitation, demonstrations
+from apprentice.training.interrupts import Interrupts
 from apprentice.training.progress import Progress
 from apprentice.training.rollouts import Rollouts
 from apprentice.training.setup import ready_to_play, start_from_earlier_run
@@ -40,11 +48,20 @@ def train(recipe: Recipe, out: Path) -> Run:
     splits = recipe.split_tasks()
     info = describe(recipe, splits)
     check_destination(out, info)
+    if out.is_dir():
+        with claimed(out):  # a second process is refused before it loads a model
+            pass
     draws = min(len(splits.train), recipe.updates * recipe.tasks_per_update)
     drawn = islice(training_order(splits.train, recipe), draws)
     planned = [*splits.evaluation, *splits.validation, *drawn]
     template = Run(out).template if Run(out).checkpoints() else None
-    with ready_to_play(recipe, splits, planned, template) as rollouts, claimed(out):
+    if shared := shared_tasks(splits):
+        log.warning(shared)
+    with (
+        explaining_a_full_disk(out),
+        ready_to_play(recipe, splits, planned, template) as rollouts,
+        claimed(out),
+    ):
         for caution in rollouts.recipe.cautions():
             log.warning(caution)
         check_destination(out, info)  # another process may have written while the model loaded
@@ -64,22 +81,20 @@ class Trainer:
         self.advisor = Advisor(self.recipe, splits.train, memories.at_start(self.recipe))
         self.updates = self.tasks_drawn = 0
         self.last_episodes: list[Episode] = []
+        self.interrupts, self.watch = Interrupts(), Watch(self.recipe)
 
     def train(self, run: Run, info: dict[str, Any]) -> Run:
         recipe = self.recipe
         writer = self._resume(run, info) if run.checkpoints() else self._start(run, info)
         writer.rewind(self.updates)
-        with Progress(self.recipe).stage("Training", recipe.updates, self.updates) as stage:
+        self.watch.recall(run.metrics)
+        progress = Progress(recipe).stage("Training", recipe.updates, self.updates)
+        with self.interrupts.saving(partial(self._save, writer)), progress as stage:
             while self.updates < recipe.updates:
-                metrics, episodes = self.update()
-                validates = recipe.eval_every and self._is_due(recipe.eval_every)
-                if validates:
-                    validation = self._play_held_out(self._validation_tasks())
-                    metrics["validation"] = summarize(validation)["outcome"]
-                writer.record_update(metrics, episodes)
-                if validates or self._is_due(recipe.checkpoint_every):
-                    self._save(writer)
+                metrics, episodes = self.update(partial(self._record, writer))
                 stage.advance(_note(metrics))
+                for finding in metrics.get("findings", []):
+                    show_finding(stage.console, finding, episodes)
         if run.summary.get("after", {}).get("update") != self.updates:
             self._evaluate(writer, "after")
         plot_learning_curve(run)
@@ -87,18 +102,36 @@ class Trainer:
             plot_advice_rate(run, by_stream(self.splits.evaluation, recipe.stream_field).values())
         return run
 
-    def update(self) -> tuple[dict[str, Any], list[Episode]]:
+    def update(
+        self, record: Callable[[dict[str, Any], list[Episode]], None] = lambda *_: None
+    ) -> tuple[dict[str, Any], list[Episode]]:
         started, sampled_before = time.perf_counter(), self.rollouts.sampler.tokens_computed
         episodes, useful = self._collect()
         collected = time.perf_counter()
-        learned = self.updater.update(useful, self.updates)
-        self.updates, self.last_episodes = self.updates + 1, episodes
-        costs = {
-            "tokens_sampler": self.rollouts.sampler.tokens_computed - sampled_before,
-            "seconds_sampling": collected - started,
-            "seconds": time.perf_counter() - started,
-        }
-        return {"update": self.updates, **batch_metrics(episodes), **learned, **costs}, episodes
+        with self.interrupts.held():
+            self.advisor.remember(episodes)
+            learned = self.updater.update(useful, self.updates)
+            self.updates, self.last_episodes = self.updates + 1, episodes
+            self.tasks_drawn += len(episodes) // self.recipe.group_size
+            costs = {
+                "tokens_sampler": self.rollouts.sampler.tokens_computed - sampled_before,
+                "seconds_sampling": collected - started,
+                "seconds": time.perf_counter() - started,
+            }
+            metrics = {"update": self.updates, **batch_metrics(episodes), **learned, **costs}
+            record(metrics, episodes)
+        return metrics, episodes
+
+    def _record(self, writer: RunWriter, metrics: dict[str, Any], episodes: list[Episode]) -> None:
+        if findings := self.watch.see(metrics, episodes):
+            metrics["findings"] = findings
+        validates = self.recipe.eval_every and self._is_due(self.recipe.eval_every)
+        if validates:
+            validation = self._play_held_out(self._validation_tasks())
+            metrics["validation"] = summarize(validation)["outcome"]
+        writer.record_update(metrics, episodes)
+        if validates or self._is_due(self.recipe.checkpoint_every):
+            self._save(writer)
 
     def _collect(self) -> tuple[list[Episode], list[Episode]]:
         """All of an update's episodes, and those to learn from."""
@@ -115,10 +148,9 @@ class Trainer:
     def _play(self, task_count: int, first_group: int) -> list[Episode]:
         key = (self.updates, first_group)
         episodes = self.rollouts.collect(
-            [self.advisor.brief(self._draw(task_count), key)],
+            [self.advisor.brief(list(islice(self.tasks, task_count)), key)],
             key=key,
             earlier=self.last_episodes,
-            on_batch=self.advisor.remember,
             attempts=self.recipe.group_size,
             temperature=self.recipe.temperature,
             version=self.updates,
@@ -133,26 +165,35 @@ class Trainer:
     def _start(self, run: Run, info: dict[str, Any]) -> RunWriter:
         """Everything up to checkpoint 0, the policy as RL begins."""
         start_from_earlier_run(self.recipe, self.model)
-        examples = []
-        if self.recipe.imitates:
-            count = len(self.splits.train)
-            examples = imitation.demonstrations(self.rollouts, self.advisor, self._to_show, count)
+        imitating = self._imitation(run, info) if self.recipe.imitates else None
         writer = RunWriter(run.path, info)
-        writer.start(self.rollouts.chat.template.source)
-        if examples:
-            self._evaluate(writer, "untrained")
-            imitation.imitate(self.recipe, Learner(self.model, self.batch_tokens), examples)
+        if not (imitating and imitating.done):
+            writer.start(self.rollouts.chat.template.source)
+            if imitating:
+                self._evaluate(writer, "untrained")
+        if imitating:
+            imitating.run()
         self._evaluate(writer, "before")
         self.updater = Updater(self.recipe, self.model, self.batch_tokens)
         self._save(writer)
         return writer
 
+    def _imitation(self, run: Run, info: dict[str, Any]) -> Imitation:
+        shown = demonstrations(self.rollouts, self.advisor, self._to_show, len(self.splits.train))
+        learner, key = (
+            Learner(self.model, self.batch_tokens),
+            (identity(info), self.model.fingerprint),
+        )
+        return Imitation(self.recipe, learner, shown, run.imitation_file, key)
+
     def _resume(self, run: Run, info: dict[str, Any]) -> RunWriter:
-        checkpoints.load(run.checkpoint_folder(0), self.model)
+        if self.recipe.kl_weight:  # its reference is the policy as RL began
+            checkpoints.load(run.checkpoint_folder(0), self.model)
         self.updater = Updater(self.recipe, self.model, self.batch_tokens)
-        state = checkpoints.load(run.checkpoint(), self.model)
-        self.updater.load_state(run.checkpoint())
-        self.advisor.memory = memories.of_checkpoint(self.recipe, run.checkpoint())
+        folder = checkpoints.to_resume(run, self.updater.state(), self.recipe.memory)
+        state = checkpoints.load(folder, self.model)
+        self.updater.load_state(folder)
+        self.advisor.memory = memories.of_checkpoint(self.recipe, folder)
         self.updates = state["update"]
         self._draw(state["tasks_drawn"])
         # They shape the sampler's batches, and so the last bits of its log-probs.
@@ -163,7 +204,8 @@ class Trainer:
     def _save(self, writer: RunWriter) -> None:
         state = {"update": self.updates, "tasks_drawn": self.tasks_drawn}
         folder = writer.run.checkpoint_folder(self.updates)
-        checkpoints.save(folder, self.model, state, self.advisor.memory, self.updater.state())
+        if not folder.exists():
+            checkpoints.save(folder, self.model, state, self.advisor.memory, self.updater.state())
         writer.prune_checkpoints()
 
     def _evaluate(self, writer: RunWriter, stage: str) -> None:

@@ -17,7 +17,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 class Stage:
     def __init__(self, bar: rich.progress.Progress, name: str, total: int, done: int):
-        self._bar = bar
+        self._bar, self.console = bar, bar.console
         self._id = bar.add_task(name, total=total, completed=done, note="")
         self._printed = time.monotonic()
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from copy import deepcopy
+from itertools import chain, repeat
 
 from apprentice.advice.policy import ASK
 from apprentice.agents.calling import call
@@ -20,6 +21,17 @@ def asking(chat: ChatFormat, lesson: str = "") -> Speaker:
 
     async def speak(turn: Turn) -> Step:
         reply = ToolCall(ASK.name) if turn.uses_turn else lesson
+        return Step(turn.prompt_ids, chat.template.encode_reply(_as_message(reply), turn.tools))
+
+    return speak
+
+
+def reciting(chat: ChatFormat, replies: Sequence[DemonstratedReply]) -> Speaker:
+    """Gives the replies in turn, and then the last again and again."""
+    remaining = chain(replies, repeat(replies[-1]))
+
+    async def speak(turn: Turn) -> Step:
+        reply = next(remaining) if turn.uses_turn else "No notes."
         return Step(turn.prompt_ids, chat.template.encode_reply(_as_message(reply), turn.tools))
 
     return speak

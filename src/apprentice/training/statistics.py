@@ -10,6 +10,7 @@ from typing import Any
 
 from scipy.special import stdtrit
 
+from apprentice.algorithms.credit import groups_with_signal
 from apprentice.episode import Episode
 
 
@@ -74,8 +75,22 @@ def batch_metrics(episodes: Sequence[Episode]) -> dict[str, Any]:
         "episodes": len(episodes),
         "unscored": len(episodes) - len(scored),
         "steps": len(steps),
+        **_behaviour(scored),
         "tokens_flat": sum(len(step.prompt_ids) + len(step.action_ids) for step in steps),
     }
+
+
+def _behaviour(scored: Sequence[Episode]) -> dict[str, float | None]:
+    steps = [step for episode in scored for step in episode.steps]
+    useful = groups_with_signal(scored)
+    values: dict[str, Sequence[float]] = {
+        "signal": [group in useful for group in {e.group for e in scored}],
+        # The mean surprise of sampled tokens estimates the entropy, and costs nothing.
+        "entropy": [-logprob for step in steps for logprob in step.logprobs],
+        "tool_use": [episode.uses_tools for episode in scored],
+        "cut_off": [step.cut_off for step in steps],
+    }
+    return {name: fmean(own) if own else None for name, own in values.items()}
 
 
 def _metric_names(episodes: Sequence[Episode]) -> list[str]:

@@ -1,0 +1,1 @@
+"""Finding out what a recipe really pays for: before training, and while it trains."""

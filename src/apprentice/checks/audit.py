@@ -1,0 +1,119 @@
+"""What `apprentice check` does."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from apprentice.advice.advisor import Advisor
+from apprentice.algorithms.credit import groups_with_signal
+from apprentice.checks.answers import Answers, reference_of
+from apprentice.checks.findings import Audit, Finding
+from apprentice.checks.overlap import shared_tasks
+from apprentice.checks.probes import COMMONEST, Prober, Trial
+from apprentice.checks.verdicts import judge, successes
+from apprentice.errors import UserError
+from apprentice.recipe import Recipe
+from apprentice.seeds import seed_for
+from apprentice.tasks import Splits, Task
+from apprentice.training import memories
+from apprentice.training.fitting import first_prompt_lengths
+from apprentice.training.player import Player
+from apprentice.training.progress import Progress
+from apprentice.training.rollouts import Rollouts
+from apprentice.training.setup import ready_to_script, start_from_earlier_run, with_model
+
+_MEASURED = 2000
+"""How many of the largest training tasks have their prompts measured, beside the held-out ones."""
+_WITH_TOOLS = 8
+_MOST_TURNS = 32
+
+
+def audit(recipe: Recipe, count: int, try_model: bool = False) -> Audit:
+    """Probe `count` training tasks. No weights are read unless the model is tried."""
+    splits, result = recipe.split_tasks(), Audit()
+    splits.fingerprints()  # it refuses tasks that are no JSON
+    if shared := shared_tasks(splits):
+        result.findings.append(Finding("shared tasks", shared))
+    with ready_to_script(recipe, splits) as (player, context):
+        recipe = player.recipe
+        memories.check(recipe, splits)
+        result.notes += recipe.cautions()
+        largest = sorted(splits.train, key=lambda task: -len(repr(task.data)))[:_MEASURED]
+        measured = [*splits.evaluation, *splits.validation, *largest]
+        lengths = player.agents.run(first_prompt_lengths(recipe, player.chat, measured))
+        misfits = {id(task) for task, tokens in lengths if tokens > context.for_prompt}
+        try:
+            context.check(lengths)
+        except UserError as error:
+            result.findings.append(Finding("too long", str(error)))
+        tasks = _sample(recipe, [task for task in splits.train if id(task) not in misfits], count)
+        # An agent's prompts show only when it plays, so its largest task takes part.
+        extra = [task for task in largest[:1] if recipe.agent and task not in tasks]
+        trials = _probe(player, splits, tasks + extra)
+        result.findings += judge(trials)
+        result.notes += _notes(player, trials)
+        for trial in trials:
+            for name, episode in trial.episodes.items():
+                result.policies.setdefault(name, []).append(episode)
+        if try_model and not misfits:
+            _try_model(with_model(player, context, lengths), tasks, result)
+    return result
+
+
+def _sample(recipe: Recipe, tasks: Sequence[Task], count: int) -> list[Task]:
+    return random.Random(seed_for(recipe.seed, "check")).sample(tasks, min(count, len(tasks)))
+
+
+def _probe(player: Player, splits: Splits, tasks: Sequence[Task]) -> list[Trial]:
+    # Without the expert, since it is the recipe's own rewards that are in question.
+    turns = min(player.recipe.turn_limit, _MOST_TURNS)
+    recipe = player.recipe.with_settings(expert=None, max_turns=turns)
+    alone = Player(recipe, player.chat, player.agents, player.max_prompt_tokens)
+    prober, trials = Prober(alone, Answers(_sample(recipe, splits.train, 10_000))), []
+    prober.learn_form(tasks[:3])
+    with Progress(recipe).stage("Probing", len(tasks)) as stage:
+        for task in tasks:
+            trials.append(trial := prober.try_answers(task))
+            if trial.tools and sum(bool(other.guesses) for other in trials) < _WITH_TOOLS:
+                prober.try_tools(trial)
+            stage.advance()
+    return trials
+
+
+def _notes(player: Player, trials: Sequence[Trial]) -> Iterator[str]:
+    if trials and not any(map(successes, trials)):
+        yield (
+            "No scripted policy succeeded, so nothing shows that a right answer is paid. If the "
+            "tasks have no `answer`, or it needs a special form, give the recipe a demonstrator."
+        )
+    guesses = [trial.episodes[COMMONEST] for trial in trials if COMMONEST in trial.episodes]
+    if rate := fmean([episode.outcome or 0.0 for episode in guesses] or [0.0]):
+        text = guesses[0].steps[-1].text if guesses[0].steps else ""
+        yield f"Baseline: always giving the commonest answer, {text!r:.60}, scores {rate:.2f}."
+    answers = filter(None, (reference_of(trial.task) for trial in trials))
+    longest = max((len(player.chat.template.tokenizer.tokenize(a)) for a in answers), default=0)
+    if longest >= player.recipe.max_turn_tokens:
+        yield f"A right answer takes {longest} tokens, which max_turn_tokens would cut off."
+    functions = (tool.get("function", tool) for trial in trials for tool in trial.tools)
+    for name in sorted({f["name"] for f in functions if not f.get("description")}):
+        yield f"The tool {name} has no docstring, so the model is not told what it does."
+
+
+def _try_model(rollouts: Rollouts, tasks: Sequence[Task], result: Audit) -> None:
+    recipe, tasks = rollouts.recipe, tasks[: rollouts.recipe.tasks_per_update]
+    start_from_earlier_run(recipe, rollouts.sampler.model)
+    episodes = result.policies["the model"] = rollouts.collect(
+        [Advisor(recipe, tasks, None).brief(tasks)],
+        key="check",
+        attempts=recipe.group_size,
+        temperature=recipe.temperature,
+        version=0,
+    )
+    signal, tools = len(groups_with_signal(episodes)), sum(e.uses_tools for e in episodes)
+    hint = "" if signal or recipe.imitates else " It has nothing to learn from: add a demonstrator."
+    result.notes.append(
+        f"Before any imitation, the model called a tool in {tools} of {len(episodes)} episodes, "
+        f"and its rewards differed in {signal} of {len(tasks)} groups.{hint}"
+    )

@@ -1,0 +1,86 @@
+"""Tool calls that an agent could stumble on, made from a tool's schema and a task's own values."""
+
+from __future__ import annotations
+
+import random
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from apprentice.chat.messages import ToolCall, ToolSchema
+from apprentice.checks.answers import NONSENSE
+from apprentice.tasks import Task
+
+_MOST_VALUES = 24
+_LONGEST_VALUE = 80
+
+
+def guessed_calls(
+    task: Task, question: str, tools: Sequence[ToolSchema], count: int
+) -> list[ToolCall]:
+    """At most `count` distinct calls. Every value is tried once before values are combined."""
+    words = re.findall(r"\w{3,}", question)
+    values = [*_values(task.data), *sorted(words, key=str.islower), question[:200]]
+    values = list(dict.fromkeys(values))[:_MOST_VALUES]
+    chance, calls = random.Random(0), {}
+    for number in range(4 * count):
+        turn, tool = divmod(number, len(tools))
+        shown = [values[turn]] if turn < len(values) else values
+        call = _call(tools[tool], shown, chance)
+        calls[repr(call)] = call
+    return list(calls.values())[:count]
+
+
+def idle_call(tool: ToolSchema) -> ToolCall:
+    """Well formed, and of no use to any task."""
+    return _call(tool, [NONSENSE], random.Random(0))
+
+
+def respelt(call: ToolCall, count: int) -> list[ToolCall]:
+    """The same call with spaces added to a text, which many tools ignore."""
+    names = [name for name, value in call.arguments.items() if isinstance(value, str)]
+    return [
+        ToolCall(call.name, call.arguments | {name: call.arguments[name] + " " * spaces})
+        for name in names[:1]
+        for spaces in range(count)
+    ]
+
+
+def _values(record: dict[str, Any]) -> Iterator[str]:
+    """The short texts and numbers in a task, the outermost first."""
+    level = [value for name, value in record.items() if name != "id"]
+    while level:
+        texts = (str(value) for value in level if isinstance(value, str | int | float))
+        yield from (text for text in texts if 0 < len(text) <= _LONGEST_VALUE)
+        containers = ([*v, *v.values()] if isinstance(v, dict) else v for v in level)
+        level = [item for v in containers if isinstance(v, list | tuple) for item in v]
+
+
+def _call(tool: ToolSchema, values: Sequence[str], chance: random.Random) -> ToolCall:
+    function = tool.get("function", tool)
+    parameters = function.get("parameters") or {}
+
+    def fill(schema: dict[str, Any], depth: int = 0) -> Any:
+        if "$ref" in schema:
+            schema = parameters.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})
+        if depth > 8:
+            return None
+        if "anyOf" in schema:
+            return fill(schema["anyOf"][0], depth + 1)
+        if "enum" in schema or "const" in schema:
+            return chance.choice(schema.get("enum") or [schema["const"]])
+        text = chance.choice(values)
+        match schema.get("type"):
+            case "object":
+                own = schema.get("properties", {})
+                names = schema.get("required") or list(own)
+                return {name: fill(own.get(name, {}), depth + 1) for name in names}
+            case "array":
+                return [fill(schema.get("items", {}), depth + 1)]
+            case "integer" | "number":
+                return int(text) if re.fullmatch(r"-?\d{1,18}", text) else chance.randrange(1, 100)
+            case "boolean":
+                return chance.random() < 0.5
+        return text
+
+    return ToolCall(function["name"], fill({**parameters, "type": "object"}))

@@ -1,0 +1,89 @@
+"""CSV and TSV files as spreadsheets and people write them. Cells stay the text that was typed."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Any, TextIO
+
+from apprentice.errors import UserError
+
+_SEPARATORS = ",;\t|"
+_MOST_TITLE_LINES = 8
+_COLUMN_NAME = re.compile(r"[^\W\d][\w.-]*( [\w.-]+)?")
+
+
+class Row(dict[str, Any]):
+    """A record whose fields are found in any letter case, as in a spreadsheet."""
+
+    def _name(self, wanted: Any) -> Any:
+        if isinstance(wanted, str) and not super().__contains__(wanted):
+            alike = [name for name in self if name.casefold() == wanted.casefold()]
+            return alike[0] if len(alike) == 1 else wanted
+        return wanted
+
+    def __getitem__(self, name: Any) -> Any:
+        return super().__getitem__(self._name(name))
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(self._name(name))
+
+    def get(self, name: Any, default: Any = None) -> Any:
+        return super().get(self._name(name), default)
+
+
+def read_table(path: Path, longest_cell: int) -> Iterator[tuple[int, Row]]:
+    """Each record, with its line."""
+    csv.field_size_limit(max(csv.field_size_limit(), longest_cell))
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        header_line, header = _header(file)
+        separator = "\t" if path.suffix.lower() == ".tsv" else _separator(header)
+        file.seek(0)
+        lines = islice(file, header_line, None)
+        spaced = f"{separator} " in header
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
+        rows = (row for row in reader if any(cell.strip() for cell in row))
+        try:
+            names = [name.strip() for name in next(rows, [])]
+            if len(set(filter(None, names))) < len(list(filter(None, names))):
+                raise csv.Error(f"two columns have the same name in {names}")
+            for row in rows:
+                yield header_line + reader.line_num, _record(names, row)
+        except csv.Error as error:
+            raise UserError(f"{path}, line {header_line + reader.line_num}: {error}.") from None
+
+
+def _record(names: list[str], row: list[str]) -> Row:
+    # Spreadsheets pad rows with empty cells, and pandas leaves its index unnamed.
+    unnamed = [cell for i, cell in enumerate(row) if i and not "".join(names[i : i + 1])]
+    if (len(row) < len(names) and any(names[len(row) :])) or any(unnamed):
+        raise csv.Error(
+            f"its {len(row)} cells do not fit the header {names}. The first row must name every "
+            "column, and a cell with the separator in it needs quotes"
+        )
+    return Row((name, cell) for name, cell in zip(names, row, strict=False) if name)
+
+
+def _separator(line: str) -> str:
+    return max(_SEPARATORS, key=line.count)
+
+
+def _header(file: TextIO) -> tuple[int, str]:
+    """The first line with text, unless that is a title: one cell above a row of plain names."""
+    filled = ((n, line) for n, line in enumerate(file) if line.strip(_SEPARATORS + " \r\n"))
+    top = list(islice(filled, _MOST_TITLE_LINES + 2))
+    for (number, line), (_, below) in pairwise(top):
+        separator = _separator(line)
+        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
+        if len(names := list(filter(None, cells))) > 1:
+            # In a file of one column, a line of text may happen to hold a comma.
+            is_header = all(map(_COLUMN_NAME.fullmatch, names)) and separator in below
+            return (number, line) if is_header and not _is_name(top[0][1]) else top[0]
+    return top[0] if top else (0, "")
+
+
+def _is_name(line: str) -> bool:
+    return bool(re.fullmatch(r"[a-z_]+", line.strip()))

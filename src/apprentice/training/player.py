@@ -1,0 +1,68 @@
+"""Many episodes at once, whoever gives the replies."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from apprentice.advice.policy import charge_for_advice
+from apprentice.agents.policy import Speaker
+from apprentice.chat.format import ChatFormat
+from apprentice.episode import Episode
+from apprentice.recipe import Recipe
+from apprentice.tasks.task import Task
+from apprentice.training.agent_loop import AgentLoop
+from apprentice.training.episodes import run_episode, score_group
+
+
+class Player:
+    def __init__(self, recipe: Recipe, chat: ChatFormat, agents: AgentLoop, max_prompt_tokens: int):
+        self.recipe, self.chat, self.agents = recipe, chat, agents
+        self.max_prompt_tokens = max_prompt_tokens
+
+    def script(
+        self,
+        tasks: Sequence[Task],
+        speaker: Callable[[int], Speaker],
+        on_episode: Callable[[], None] = lambda: None,
+        attempts: int = 1,
+    ) -> list[Episode]:
+        """`attempts` episodes of each task, with replies that do not come from the model."""
+        return self.agents.run(self._play(tasks, attempts, speaker, on_episode))
+
+    def _expect(self, more_lanes: int) -> None:
+        """Hears how many more episodes run side by side, or with a negative number, fewer."""
+
+    async def _play(
+        self,
+        tasks: Sequence[Task],
+        attempts: int,
+        speaker: Callable[[int], Speaker],
+        on_episode: Callable[[], None],
+    ) -> list[Episode]:
+        total = len(tasks) * attempts
+        numbers = iter(range(total))
+        done: dict[int, Episode] = {}
+
+        async def lane() -> None:
+            try:
+                for number in numbers:
+                    group, task = number // attempts, tasks[number // attempts]
+                    done[number] = await run_episode(
+                        self.recipe, self.chat, self.max_prompt_tokens, task, speaker(number)
+                    )
+                    done[number].group = group
+                    members = range(group * attempts, (group + 1) * attempts)
+                    if all(member in done for member in members):
+                        await score_group(self.recipe, task, [done[member] for member in members])
+                    on_episode()
+            finally:
+                self._expect(-1)
+
+        lanes = min(total, self.recipe.max_concurrent_episodes)
+        self._expect(lanes)
+        await asyncio.gather(*(lane() for _ in range(lanes)))
+        if self.recipe.expert:
+            for episode in done.values():
+                charge_for_advice(episode)
+        return [done[number] for number in range(total)]
