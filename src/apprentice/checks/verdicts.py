@@ -120,7 +120,12 @@ def _farming(trials: Sequence[Trial]) -> Iterator[Finding]:
         is_paid = (episode.reward or 0.0) > max(0.0, trial.episodes[WRONG].reward or 0.0) + _TINY
         return episode.ending is Ending.OUT_OF_TURNS and is_paid and lead > -_TINY
 
-    if shown := first(probes.REPEATED, probes.ONE_CALL, lambda _, lead: lead > _TINY):
+    def repeats(trial: Trial, lead: float) -> bool:
+        # A call that brings something new each time, as a search may, earns its pay.
+        messages = trial.episodes[probes.REPEATED].messages
+        return lead > _TINY and len({m["content"] for m in messages if m["role"] == "tool"}) <= 1
+
+    if shown := first(probes.REPEATED, probes.ONE_CALL, repeats):
         yield Finding("repeats", "Repeating one tool call is paid again and again.", shown)
     if shown := first(probes.MALFORMED, WRONG, lambda _, lead: lead > _TINY):
         yield Finding("malformed", "A call of a tool that does not exist is paid.", shown)
