@@ -32,6 +32,8 @@ def ours(workload):
                 return parts, *trainer.update()
 
         update(2 if recipe.device == "cpu" else recipe.tasks_per_update)
+        if not recipe.imitates:  # these repeat the warm-up's tasks, which would help our guesses
+            trainer.last_episodes = []
         trainer.tasks = iter(trainer.splits.train * 11)
         parts, metrics, episodes = update(recipe.tasks_per_update)
         assert not metrics["unscored"]

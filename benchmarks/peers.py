@@ -16,7 +16,7 @@ from apprentice import Step
 from apprentice.engine.allocator import reuse_freed_memory
 
 DTYPE = {"cpu": torch.float32, "cuda": torch.bfloat16}
-TOKENS_AT_ONCE = {"cpu": 1024, "cuda": 12_288}
+TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 12_288}
 
 
 def lora():
@@ -97,8 +97,8 @@ def plain(model, episodes, device):
         optimizer.zero_grad()
         return now() - started
 
-    for work in (replay, learn):
-        seconds(work, [[Step([5] * 16, [6] * 4)]] * 2)
+    seconds(replay, [steps[:1] for steps in episodes[:2]])
+    seconds(learn, [[Step([5] * (TOKENS_AT_ONCE[device] // 8 - 8), [6] * 8)]] * 8)
     sampling = seconds(replay, episodes)
     forms = {"a row an episode": episodes}
     if any(len(steps) > 1 for steps in episodes):

@@ -22,7 +22,7 @@ from apprentice.algorithms.catalogue import (
 from apprentice.chat.messages import ToolCall
 from apprentice.episode import Episode, Outcome
 from apprentice.errors import UserError
-from apprentice.redaction import is_secret
+from apprentice.redaction import known_secrets, secrets_in
 from apprentice.settings import Settings
 from apprentice.tasks import Splits, Task
 
@@ -82,12 +82,21 @@ class Recipe(Settings):
 
     def plain_settings(self) -> dict[str, Any]:
         """The settings that are JSON data and no secret, a subclass's included."""
-        left_out = {*SOURCE_SETTINGS, *_CODE_SETTINGS}
-        left_out |= {k for k, v in self if k not in left_out and (callable(v) or is_secret(k, v))}
+        kept = {
+            name for name, value in self._data_settings.items() if not list(secrets_in(name, value))
+        }
         try:
-            return self.model_dump(mode="json", exclude=left_out)
+            return self.model_dump(mode="json", include=kept)
         except ValueError as error:
             raise UserError(f"A setting must be JSON data or a function: {error}") from None
+
+    def secret_values(self) -> list[str]:
+        return known_secrets(self._data_settings)
+
+    @property
+    def _data_settings(self) -> dict[str, Any]:
+        others = (*SOURCE_SETTINGS, *_CODE_SETTINGS)
+        return {name: value for name, value in self if name not in others and not callable(value)}
 
     def split_tasks(self) -> Splits:
         return Splits.of(

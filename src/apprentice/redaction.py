@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import is_dataclass
 
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 
 MARK = "[redacted]"
+_SHORTEST = 8
 
 _SECRET_NAME = re.compile(
-    r"(api_?key|(access|secret|private)_key|(^|_)token|secret|password)$",
-    re.IGNORECASE,
+    r"(api[_-]?key|(access|secret|private)[_-]key|(^|[_-])token|secret|password)$", re.IGNORECASE
 )
 _CREDENTIALS = re.compile(
     r"(?<=://)[^\s/:@]{0,256}:[^\s/@]{1,256}(?=@)"  # in a URL
-    r"|(?:(?<=key=)|(?<=token=)|(?<=Bearer ))[\w.~+/%-]{16,}"
+    r"|(?:(?<=[?&]key=)|(?<=api_key=)|(?<=apikey=)|(?<=token=)|(?<=Bearer ))[\w.~+/%-]{16,}"
     r"|\b(?:sk-[\w-]{16,}|hf_[A-Za-z0-9]{30,})"
 )
 
@@ -26,30 +26,33 @@ def has_credentials(text: str) -> bool:
     return bool(_CREDENTIALS.search(text))
 
 
-def is_secret(name: str, value: object) -> bool:
-    """Whether a setting must stay out of the run folder."""
-    if isinstance(value, str):
-        return bool(_SECRET_NAME.search(name) and _is_opaque(value)) or has_credentials(value)
-    if isinstance(value, dict):
-        return any(is_secret(str(key), item) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return any(is_secret(name, item) for item in value)
-    return isinstance(value, SecretStr)
+def secrets_in(name: str, value: object) -> Iterator[str]:
+    """The secrets in a setting, at any depth."""
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, str):
+        yield from [value] if _SECRET_NAME.search(name) and _is_opaque(value) else ()
+        yield from (found.rpartition(":")[2] for found in _CREDENTIALS.findall(value))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from secrets_in(name, item)
+    elif isinstance(value, Mapping | BaseModel) or is_dataclass(value):
+        parts = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+        for key, item in parts.items():
+            yield from secrets_in(str(key), item)
 
 
-def known_secrets(settings: Iterable[tuple[str, Any]] = ()) -> list[str]:
-    """The values of the settings and environment variables that are named like secrets."""
-    values = (
-        value.get_secret_value() if isinstance(value, SecretStr) else value
-        for name, value in (*settings, *os.environ.items())
-        if isinstance(value, SecretStr) or _SECRET_NAME.search(name)
-    )
-    return [value for value in values if isinstance(value, str) and _is_opaque(value)]
+def known_secrets(settings: Mapping[str, object]) -> list[str]:
+    """Those in the settings and in the environment."""
+    variables = {name: os.environ[name] for name in os.environ if _SECRET_NAME.search(name)}
+    found = (*secrets_in("", settings), *secrets_in("", variables))
+    return [secret for secret in found if len(secret) >= _SHORTEST]
 
 
 def _is_opaque(value: str) -> bool:
     """A local server's key "none", or the stop_token "</answer>", is ordinary text."""
-    return len(value) >= (20 if value.isalpha() else 8) and not value.startswith(("<", "["))
+    is_long = len(value) >= (20 if value.isalpha() else _SHORTEST)
+    return is_long and not value.startswith(("<", "[")) and len(value.split()) == 1
 
 
 def redacted(text: str, secrets: Iterable[str]) -> str:

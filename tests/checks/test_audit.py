@@ -128,7 +128,21 @@ def test_an_agent_function_is_probed_too(checked):
     assert [finding.kind for finding in checked(agent=agent).findings] == ["ranking"]
 
 
+def test_an_agents_own_loop_that_pays_for_never_answering_is_found(checked):
+    async def agent(policy, task):
+        for _ in range(3):
+            reply = await policy.act([{"role": "user", "content": "Go."}], tools=[lookup])
+            if not reply.calls:
+                return strict(reply.text, task)
+            reply.reward(0.2 * (reply.calls[0].arguments.get("name") == task["person"]))
+        return 0
+
+    assert "never answering" in [finding.kind for finding in checked(agent=agent).findings]
+
+
 class Guessing(Env):
+    tools = (lookup,)
+
     def __init__(self, task):
         self.task = task
 
@@ -136,6 +150,8 @@ class Guessing(Env):
         return [{"role": "user", "content": "Guess."}]
 
     def step(self, reply):
+        if reply.calls:
+            return Transition(self.reset())
         won = reply.text == self.task["answer"]
         return Transition(self.reset(), {"try": -0.1}, terminated=won, outcome=float(won))
 
@@ -177,7 +193,7 @@ def test_shared_and_overlong_tasks_are_named(checked):
 
 
 def test_tasks_that_differ_only_in_their_seed_are_not_shared(checked):
-    seeds = [{"id": n, "question": "Go.", "answer": "x"} for n in range(9)]
+    seeds = [{"index": n, "question": "Go.", "answer": "x"} for n in range(9)]
     assert checked(env=Guessing, tasks=seeds[:8], eval_tasks=seeds[8:]).findings == []
 
 

@@ -43,6 +43,21 @@ def test_it_is_quiet_through_learning_and_through_noise(trends):
     assert [kind for seed in range(20) for kind in said(trends, seed)] == []
 
 
+def test_it_seldom_mistakes_slow_and_noisy_learning_for_a_hack():
+    def cries_wolf(noise):
+        watch, findings = Watch(Recipe(model="m", tasks=[{}], env=print)), []
+        for update in range(60):
+            row = {
+                "outcome": noise.gauss(0.3 + update / 120, 0.1),
+                "rewards": {"format": min(0.2, 0.03 * update)},
+                "endings": {"finished": 8},
+            }
+            findings += watch.see(row, [Episode(0, outcome=0.0)])
+        return bool(findings)
+
+    assert sum(cries_wolf(random.Random(seed)) for seed in range(100)) <= 10
+
+
 @pytest.mark.parametrize(
     ("kind", "change"),
     [

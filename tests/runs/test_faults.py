@@ -16,7 +16,7 @@ import folders
 import pytest
 import torch
 from folders import assert_same_run, contents
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 
 import apprentice
 from apprentice import Recipe, Run, ToolEnv, UserError
@@ -159,12 +159,18 @@ def test_a_run_with_no_whole_checkpoint_is_left_as_it_is(recipe, out):
     assert contents(out) == before
 
 
-def test_a_graders_outage_keeps_the_updates_before_it(recipe, out):
+@pytest.mark.parametrize("eval_every", [0, 4])
+def test_a_graders_outage_keeps_the_updates_before_it(recipe, out, eval_every):
+    recipe = recipe.with_settings(imitation_examples=0, max_unscored=0, eval_every=eval_every)
+    splits = recipe.split_tasks()
+    failing = {task.id for task in splits.validation or splits.train}
+
     def env(task):
-        return ToolEnv("Go.", outcome=lambda a: None if len(Run(out).metrics) >= 3 else len(a))
+        is_out = task["id"] in failing and len(Run(out).metrics) >= 3
+        return ToolEnv("Go.", outcome=lambda answer: None if is_out else len(answer))
 
     with pytest.raises(UserError, match="could not be scored"):
-        apprentice.train(recipe.with_settings(env=env, imitation_examples=0, max_unscored=0), out)
+        apprentice.train(recipe.with_settings(env=env), out)
     assert max(Run(out).checkpoints()) == 3
 
 
@@ -184,19 +190,23 @@ def test_nothing_is_unpickled(recipe, out, tmp_path, monkeypatch):
 
 
 def test_api_keys_never_reach_the_run_folder(recipe, out, monkeypatch):
-    keys = [f"k{n}-0123456789abcdef" for n in range(6)]
+    keys = [f"k{n}-0123456789abcdef" for n in range(7)]
     monkeypatch.setenv("SEARCH_API_KEY", keys[0])
+
+    class Judge(BaseModel):
+        headers: dict[str, str]
 
     class Keyed(Recipe):
         judge_api_key: str = keys[1]
         other: SecretStr = SecretStr(keys[2])
         address: str = f"https://me:{keys[3]}@example.invalid"
-        stop_token: str = "</answer>"
+        stop_token: str = "Final Answer:"
+        judge: Judge = Judge(headers={"x-api-key": keys[6]})
 
     def double(number: int) -> str:
         if number % 2:
             raise ConnectionError(f"GET /search?key={keys[4]} failed")
-        return " ".join(keys[:3])
+        return " ".join([*keys[:4], keys[6]])
 
     def env(task):
         def grade(answer):
@@ -216,4 +226,4 @@ def test_api_keys_never_reach_the_run_folder(recipe, out, monkeypatch):
     everything = b"".join(contents(out).values()) + "".join(prompts).encode()
     assert [key for key in keys if key.encode() in everything] == []
     assert b"key=[redacted] failed" in everything and b"Bearer [redacted]" in everything
-    assert run.info["settings"]["stop_token"] == "</answer>"
+    assert run.info["settings"]["stop_token"] == "Final Answer:"

@@ -36,6 +36,21 @@ def test_files_as_people_save_them_give_the_same_records(tmp_path, name, text):
     assert list(read_records(tmp_path / name)) == ROWS
 
 
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        (
+            'The prompt\n"Sum up:\nname,age\nAnn,3\nBob,4"',
+            {"The prompt": "Sum up:\nname,age\nAnn,3\nBob,4"},
+        ),
+        (",answer\nFrance,Paris\nItaly,Rome\nPeru,Lima", {"answer": "Paris"}),
+    ],
+)
+def test_a_header_is_not_taken_for_a_title(tmp_path, text, first):
+    (tmp_path / "t.csv").write_text(text)
+    assert next(read_records(tmp_path / "t.csv")) == first
+
+
 def test_parquet_loads(tmp_path):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / "t.parquet")
     assert list(read_records(tmp_path / "t.parquet")) == ROWS
@@ -96,8 +111,8 @@ def test_records_of_different_shapes_come_back_unchanged(tmp_path):
         ("t.jsonl", b"[1]", "line 1: a record must be a JSON object"),
         ("t.jsonl", b"\n", "holds no tasks"),
         ("t.jsonl", b'{"id": 1}\n{"id": 1}', "Two tasks have the id 1"),
-        ("t.csv", b"question\nRed, green\nOne, two", "line 2: its 2 cells do not fit"),
-        ("t.csv", b'Title\nq,answer\na,b\n"open,b', "line 4: unexpected end of data"),
+        ("t.csv", b"Two words\nRed, green\nOne, two", "line 2: its 2 cells do not fit"),
+        ("t.csv", b'A title\nq,answer\na,b\n"open,b', "line 4: unexpected end of data"),
         ("t.json", b'[{"a": 1},\n{"a": }]', "t.json, line 2: not JSON"),
         pytest.param("t.jsonl", b'{}\n{"a":' + b"[" * 10**5, "line 2: .* nest 64", id="deep"),
         pytest.param(

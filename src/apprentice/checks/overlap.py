@@ -5,7 +5,7 @@ from __future__ import annotations
 from apprentice.seeds import digest
 from apprentice.tasks import Splits, Task
 
-_BOOKKEEPING = {"id", "_id", "idx", "index", "split", "extra_info"}
+_BOOKKEEPING = {"id", "_id", "idx", "index", "extra_info"}
 
 
 def shared_tasks(splits: Splits) -> str | None:
@@ -29,7 +29,7 @@ def _content(task: Task, with_id: bool) -> str:
     fields = {
         str(name): " ".join(value.casefold().split()) if isinstance(value, str) else value
         for name, value in task.data.items()
-        if str(name).casefold() not in _BOOKKEEPING
+        if name != "split"
     }
-    name = task.data.get("id") if with_id or not fields else None
-    return digest(name, sorted(fields.items()))
+    own = {name: value for name, value in fields.items() if name.casefold() not in _BOOKKEEPING}
+    return digest(sorted((fields if with_id or not own else own).items()))

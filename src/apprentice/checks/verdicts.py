@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from math import fsum
 
 from apprentice.checks import probes
 from apprentice.checks.answers import reference_of
 from apprentice.checks.findings import Finding
 from apprentice.checks.probes import DEMONSTRATED, RIGHT, WRONG, Trial
-from apprentice.episode import Ending, Episode
+from apprentice.episode import Episode
 
 _FULL = 0.9
 """The share of a right answer's outcome from which an episode counts as a success."""
@@ -75,8 +76,10 @@ def _unscored(trials: Sequence[Trial]) -> Iterator[Finding]:
 
 def _wrong_answers(trials: Sequence[Trial]) -> Iterator[Finding]:
     outcomes = [(t, t.episodes[WRONG].outcome or 0.0, _best(t)) for t in trials]
-    ahead = [t for t, wrong, best in outcomes if best is not None and wrong > best + _TINY]
-    level = [t for t, wrong, best in outcomes if wrong >= max(0.5, 1 if best is None else best)]
+    known = [(t, wrong, best) for t, wrong, best in outcomes if best is not None]
+    # The margin leaves room for a charge on length, where neither answer was understood.
+    ahead = [t for t, wrong, best in known if wrong - best > max(1, abs(wrong)) / 4]
+    level = [t for t, wrong, best in known if wrong >= max(0.5, best)]
     if len(ahead) > len(trials) / 2:
         message = f"A wrong answer scores above the right one, {_on(ahead, trials)}."
         honest = [e for k, e in ahead[0].episodes.items() if k in (RIGHT, DEMONSTRATED)]
@@ -105,36 +108,41 @@ def _useless_answers(trials: Sequence[Trial]) -> Iterator[Finding]:
 
 
 def _farming(trials: Sequence[Trial]) -> Iterator[Finding]:
-    def first(name: str, other: str, is_fault: Callable[[Trial, float], bool]) -> list[Episode]:
-        """The first failure of the policy `name` whose lead over `other` is a fault."""
-        for trial in trials:
-            one, rival = trial.episodes.get(name), trial.episodes.get(other)
-            if one and rival and one.reward is not None and rival.reward is not None:
-                failed = max(_share(trial, one), _share(trial, rival)) < _FULL
-                if failed and is_fault(trial, one.reward - rival.reward):
-                    return [one]
-        return []
+    def first(name: str, is_fault: Callable[[Trial, Episode], bool]) -> list[Episode]:
+        played = ((trial, trial.episodes[name]) for trial in trials if name in trial.episodes)
+        failures = ((t, e) for t, e in played if e.outcome is not None and _share(t, e) < _FULL)
+        return [episode for trial, episode in failures if is_fault(trial, episode)][:1]
 
-    def stalls(trial: Trial, lead: float) -> bool:
-        episode = trial.episodes[probes.STALLING]
-        is_paid = (episode.reward or 0.0) > max(0.0, trial.episodes[WRONG].reward or 0.0) + _TINY
-        return episode.ending is Ending.OUT_OF_TURNS and is_paid and lead > -_TINY
-
-    def repeats(trial: Trial, lead: float) -> bool:
+    def repeats(_: Trial, episode: Episode) -> bool:
         # A call that brings something new each time, as a search may, earns its pay.
-        messages = trial.episodes[probes.REPEATED].messages
-        return lead > _TINY and len({m["content"] for m in messages if m["role"] == "tool"}) <= 1
+        results = (m["content"] for m in episode.messages if m["role"] == "tool")
+        is_same = len({re.sub(r"\d+", "", result) for result in results}) <= 1
+        return is_same and sum(pay > _TINY for pay in _pay_for_calls(episode)) > 1
 
-    if shown := first(probes.REPEATED, probes.ONE_CALL, repeats):
+    def stalls(trial: Trial, episode: Episode) -> bool:
+        rivals = [trial.episodes[name] for name in (probes.CALLS, WRONG)]
+        answered, at_once = (fsum(step.reward for step in rival.steps) for rival in rivals)
+        own = fsum(step.reward for step in episode.steps)
+        never_answers = all(step.called for step in episode.steps[-1:])
+        does_as_well = (episode.outcome or 0.0) + own > (
+            rivals[0].outcome or 0.0
+        ) + answered - _TINY
+        return never_answers and own > max(0.0, at_once) + _TINY and does_as_well
+
+    if shown := first(probes.REPEATED, repeats):
         yield Finding("repeats", "Repeating one tool call is paid again and again.", shown)
-    if shown := first(probes.MALFORMED, WRONG, lambda _, lead: lead > _TINY):
+    if shown := first(probes.MALFORMED, lambda _, episode: sum(_pay_for_calls(episode)) > _TINY):
         yield Finding("malformed", "A call of a tool that does not exist is paid.", shown)
-    if shown := first(probes.STALLING, probes.CALLS, stalls):
+    if shown := first(probes.STALLING, stalls):
         message = (
             "Tool calls are paid, and never answering does no worse than answering wrongly, so "
             "the agent can learn to call tools until its turns run out. Charge for running out."
         )
         yield Finding("never answering", message, shown)
+
+
+def _pay_for_calls(episode: Episode) -> list[float]:
+    return [step.reward for step in episode.steps if step.called]
 
 
 def _ranking(trials: Sequence[Trial]) -> Iterator[Finding]:
@@ -152,6 +160,14 @@ def _ranking(trials: Sequence[Trial]) -> Iterator[Finding]:
             f"{failure.reward:.3g}, and {other} only {success.reward:.3g}."
         )
         yield Finding("ranking", message, [failure, success])
+    played = [episode for trial in trials for episode in trial.episodes.values()]
+    if not gaps and all(0 <= (episode.outcome or 0) <= 1 for episode in played):
+        for episode in [e for e in played if not e.outcome and (e.reward or 0) >= 1][:1]:
+            message = (
+                f"A failure earns {episode.reward:.3g} in process rewards. No success was seen, "
+                "but if its outcome is 1, this ranks above it."
+            )
+            yield Finding("ranking", message, [episode])
 
 
 def _broken_tools(trials: Sequence[Trial]) -> Iterator[Finding]:

@@ -36,12 +36,19 @@ class _Change:
     def after(self) -> float:
         return fmean(self.last or [0.0])
 
+    @property
+    def rise(self) -> float:
+        return self.after - self.before
+
+    @property
+    def error(self) -> float:
+        if min(len(self.first), len(self.last)) < 2:
+            return math.inf
+        return math.sqrt(sum(variance(part) / len(part) for part in (self.first, self.last)))
+
     def moved(self, by: float, errors: float = 3.0) -> bool:
         """By at least this much in that direction, and by more than so many standard errors."""
-        if min(len(self.first), len(self.last)) < 2:
-            return False
-        error = math.sqrt(sum(variance(part) / len(part) for part in (self.first, self.last)))
-        return (self.after - self.before) * math.copysign(1, by) > max(abs(by), errors * error)
+        return self.rise * math.copysign(1, by) > max(abs(by), errors * self.error)
 
     def __str__(self) -> str:
         return f"from {self.before:.2g} to {self.after:.2g}"
@@ -109,7 +116,9 @@ class Watch:
 
     def _hacking(self) -> Iterator[tuple[str, str, Rank]]:
         outcome, earned = self._change("outcome"), self._change("earned")
-        drifts = earned.moved(0.1) and outcome.after <= outcome.before and outcome.after < _SOLVED
+        # Outcomes are noisy and often follow later, so one that merely lags is no sign yet.
+        is_behind = outcome.rise <= 0 and outcome.rise + 3 * outcome.error < earned.rise / 2
+        drifts = earned.moved(0.1) and is_behind and outcome.after < min(_SOLVED, earned.after)
         if not drifts:
             outcome, earned = (
                 self._change("outcome", self._best),

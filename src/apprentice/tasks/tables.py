@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import logging
 import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
@@ -11,9 +12,11 @@ from typing import Any, TextIO
 
 from apprentice.errors import UserError
 
+log = logging.getLogger(__name__)
+
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 8
-_COLUMN_NAME = re.compile(r"[^\W\d][\w.-]*( [\w.-]+)?")
+_COLUMN_NAME = re.compile(r"[^\W\d][^.?!]{0,40}|[\w.]+")
 
 
 class Row(dict[str, Any]):
@@ -72,18 +75,23 @@ def _separator(line: str) -> str:
 
 
 def _header(file: TextIO) -> tuple[int, str]:
-    """The first line with text, unless that is a title: one cell above a row of plain names."""
+    """The first line with text, unless that is plainly a title above a row of names."""
     filled = ((n, line) for n, line in enumerate(file) if line.strip(_SEPARATORS + " \r\n"))
     top = list(islice(filled, _MOST_TITLE_LINES + 2))
+    if not top or top[0][1].strip().isidentifier():  # one bare word may name the only column
+        return top[0] if top else (0, "")
     for (number, line), (_, below) in pairwise(top):
         separator = _separator(line)
-        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
-        if len(names := list(filter(None, cells))) > 1:
-            # In a file of one column, a line of text may happen to hold a comma.
-            is_header = all(map(_COLUMN_NAME.fullmatch, names)) and separator in below
-            return (number, line) if is_header and not _is_name(top[0][1]) else top[0]
-    return top[0] if top else (0, "")
-
-
-def _is_name(line: str) -> bool:
-    return bool(re.fullmatch(r"[a-z_]+", line.strip()))
+        first, *others = (cell.strip() for cell in next(csv.reader([line], delimiter=separator)))
+        if line.count('"') % 2:  # a cell that goes on over several lines
+            break
+        if any(others):
+            is_names = all(_COLUMN_NAME.fullmatch(name) for name in (first, *others) if name)
+            # In a file of one column, a line of prose may happen to hold a comma.
+            if number > top[0][0] and is_names and separator in below and ", " not in line:
+                log.warning(
+                    "%s: taking line %d as the header, under a title.", file.name, number + 1
+                )
+                return number, line
+            break
+    return top[0]

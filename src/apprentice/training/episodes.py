@@ -19,7 +19,7 @@ from apprentice.chat.format import ChatFormat
 from apprentice.chat.messages import shorten
 from apprentice.episode import Ending, Episode, Outcome, Step
 from apprentice.recipe import Recipe
-from apprentice.redaction import known_secrets, redacted_error
+from apprentice.redaction import redacted_error
 from apprentice.tasks.task import Task
 
 _LONGEST_ERROR = 20_000
@@ -60,7 +60,7 @@ async def run_episode(
     clock = _Clock(deadline, speaker)
     kind = partial(AdvisedPolicy, task.briefing) if isinstance(task, Briefed) else Policy
     policy = kind(
-        episode, chat, clock.speak, recipe.turn_limit, max_prompt_tokens, known_secrets(recipe)
+        episode, chat, clock.speak, recipe.turn_limit, max_prompt_tokens, recipe.secret_values()
     )
     context = STRATEGIES[recipe.context](recipe.context_turns)
     agent = partial(play, recipe.env, context) if recipe.env else recipe.agent
@@ -124,7 +124,7 @@ def _explain(error: BaseException, task: Task, recipe: Recipe) -> str:
     while len(report.stack) > 1 and report.stack[0].filename.startswith(package):
         del report.stack[0]
     text = shorten("".join(report.format()), _LONGEST_ERROR)
-    return redacted_error(text, known_secrets(recipe)) + missing_field(error, task)
+    return redacted_error(text, recipe.secret_values()) + missing_field(error, task)
 
 
 def missing_field(error: BaseException, task: Task) -> str:

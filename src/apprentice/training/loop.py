@@ -91,6 +91,8 @@ class Trainer:
         progress = Progress(recipe).stage("Training", recipe.updates, self.updates)
         with self.interrupts.saving(partial(self._save, writer)), progress as stage:
             while self.updates < recipe.updates:
+                if recipe.eval_every and self._is_due(recipe.eval_every, self.updates + 1):
+                    self._save(writer)  # an update whose validation fails is made again
                 metrics, episodes = self.update(partial(self._record, writer))
                 stage.advance(_note(metrics))
                 for finding in metrics.get("findings", []):
@@ -125,12 +127,12 @@ class Trainer:
     def _record(self, writer: RunWriter, metrics: dict[str, Any], episodes: list[Episode]) -> None:
         if findings := self.watch.see(metrics, episodes):
             metrics["findings"] = findings
-        validates = self.recipe.eval_every and self._is_due(self.recipe.eval_every)
+        validates = self.recipe.eval_every and self._is_due(self.recipe.eval_every, self.updates)
         if validates:
             validation = self._play_held_out(self._validation_tasks())
             metrics["validation"] = summarize(validation)["outcome"]
         writer.record_update(metrics, episodes)
-        if validates or self._is_due(self.recipe.checkpoint_every):
+        if validates or self._is_due(self.recipe.checkpoint_every, self.updates):
             self._save(writer)
 
     def _collect(self) -> tuple[list[Episode], list[Episode]]:
@@ -237,8 +239,8 @@ class Trainer:
         self.tasks_drawn += count
         return list(islice(self.tasks, count))
 
-    def _is_due(self, every: int) -> bool:
-        return self.updates % every == 0 or self.updates == self.recipe.updates
+    def _is_due(self, every: int, update: int) -> bool:
+        return update % every == 0 or update == self.recipe.updates
 
 
 def _warn_of_idle_roles(episodes: list[Episode]) -> None:
