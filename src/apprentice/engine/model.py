@@ -16,6 +16,7 @@ from apprentice.engine.attention import TREE_ATTENTION, AttentionPlan, KeyValueS
 from apprentice.engine.block_attention import BlockPlan
 from apprentice.engine.loading import fingerprint
 from apprentice.engine.lora import add_lora
+from apprentice.engine.sparse_attention import SparsePlan
 from apprentice.engine.tree import Branch, TokenTree, tokens_and_depths
 from apprentice.engine.varlen_attention import VarlenPlan, is_available
 from apprentice.errors import UserError, first_line
@@ -60,7 +61,9 @@ class Model:
         """The last layer's output for the branches' new tokens, in order."""
         tokens, depths = (torch.from_numpy(a).to(self.device) for a in tokens_and_depths(branches))
         if self.shares_prefixes:
-            return self.on_tree(tokens, depths, self.plan(branches, self.device), store)
+            samples_on_cpu = store and self.device.type == "cpu" and self.dtype == torch.float32
+            plan = SparsePlan if samples_on_cpu and self.plan is BlockPlan else self.plan
+            return self.on_tree(tokens, depths, plan(branches, self.device), store)
         assert len(branches) == 1, "without tree attention, a tree is one row"
         return self._decode(tokens)
 
