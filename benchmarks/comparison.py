@@ -17,6 +17,8 @@ class Workload:
     recipe: Callable[[], Recipe]
     trl: tuple[tuple[int, bool], ...] = ()
     """The micro-batches to time TRL at, each with or without continuous batching."""
+    warm_up: int = 0
+    """The tasks of the update before the timed one, if fewer will do."""
     scales: bool = False
     """Whether to time ten times the tasks as well."""
 
@@ -31,7 +33,7 @@ def ours(workload):
             with timed_parts(trainer) as parts:
                 return parts, *trainer.update()
 
-        update(2 if recipe.device == "cpu" else recipe.tasks_per_update)
+        update(workload.warm_up or recipe.tasks_per_update)
         if not recipe.imitates:  # these repeat the warm-up's tasks, which would help our guesses
             trainer.last_episodes = []
         trainer.tasks = iter(trainer.splits.train * 11)

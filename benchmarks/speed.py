@@ -80,8 +80,8 @@ if __name__ == "__main__":
     workloads = [
         Workload("One turn", partial(one_turn, *given), trl=((2, False), (2, True))),
         Workload("Short agent", partial(short_agent, options.model), scales=True),
-        Workload("Long agent", partial(long_agent, *given)),
-        Workload("Nothing shared", partial(one_turn, *given, prompts=8, samples=1)),
+        Workload("Long agent", partial(long_agent, *given), warm_up=1),
+        Workload("Nothing shared", partial(one_turn, *given, prompts=8, samples=1), warm_up=6),
     ]
     print(machine())
     compare([workload for workload in workloads if options.only in workload.name], options.peers)

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import tiny
 import torch
+from peft import LoraConfig, get_peft_model
 from scipy.stats import chisquare
 
 from apprentice import Step
@@ -135,6 +136,17 @@ def test_after_an_update_the_sampler_has_the_new_weights_and_no_old_cache():
         assert step.logprobs == pytest.approx(
             tiny.row_logprobs(model.network, step).tolist(), abs=1e-4
         )
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_merged_and_fused_adapters_sample_what_peft_computes(family):
+    model = tiny.model(family, lora_rank=2)
+    model.load_weights({name: torch.randn_like(p) / 10 for name, p in model.trainable.items()})
+    config = LoraConfig(r=2, lora_alpha=4, target_modules="all-linear")
+    plain = get_peft_model(tiny.network(family), config).get_base_model()
+    plain.load_state_dict(model.weights(), strict=False)
+    for step in sample(Sampler(model, {1}, 10_000, 1000), PROMPTS[:3]):
+        assert step.logprobs == pytest.approx(tiny.row_logprobs(plain, step).tolist(), abs=1e-4)
 
 
 def test_a_cancelled_request_gives_up_its_place():

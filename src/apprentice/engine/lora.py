@@ -41,9 +41,9 @@ def is_plain_lora(layer: Any) -> bool:
     return type(layer) is lora.Linear and type(layer.base_layer) is torch.nn.Linear
 
 
-def merged_weight(layer: Any) -> Tensor:
+def merged_weight(layer: Any, out: Tensor) -> Tensor:
     down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
-    return torch.addmm(layer.base_layer.weight, up, down, alpha=layer.scaling["default"])
+    return torch.addmm(layer.base_layer.weight, up, down, alpha=layer.scaling["default"], out=out)
 
 
 def _forward(layer: Any, inputs: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from apprentice.episode import Step
@@ -41,10 +40,13 @@ def draw(logprobs: Tensor, rows: Tensor, requests: Sequence[Request]) -> Tensor:
     inverse CDF often does. Choosing a bucket first, and then a token within it, is the same
     distribution for the square root of the random numbers.
     """
-    width = math.isqrt(logprobs.shape[1] - 1) + 1
-    padded = F.pad(logprobs, (0, width * width - logprobs.shape[1]), value=-math.inf)
-    buckets = padded.view(-1, width, width)
+    count, size = logprobs.shape
+    width = math.isqrt(size - 1) + 1
+    padded = logprobs.new_empty(count, width * width)
+    torch.exp(logprobs, out=padded[:, :size])
+    padded[:, size:] = 0
+    buckets = padded.view(count, width, width)
     gumbel = np.stack([request.random.gumbel(size=(2, width)) for request in requests])
     noise = torch.from_numpy(gumbel.astype(np.float32)).to(logprobs.device)
-    bucket = (buckets.logsumexp(-1)[rows] + noise[:, 0]).argmax(-1)
-    return bucket * width + (buckets[rows, bucket] + noise[:, 1]).argmax(-1)
+    bucket = (buckets.sum(-1)[rows].log() + noise[:, 0]).argmax(-1)
+    return bucket * width + (buckets[rows, bucket].log() + noise[:, 1]).argmax(-1)
