@@ -1,6 +1,6 @@
 """Score a `productqa` run on the test groups: two costs, the cost curve and the ablations.
 
-The first table plays the first 500 questions of every group, and the others those of one group.
+The first table plays the first 500 questions of every group, and the second 300 of the first group.
 Each part is switched off at evaluation. Results are kept in the run folder, so it can be resumed.
 """
 
@@ -20,7 +20,7 @@ from apprentice.training.evaluation import evaluate
 from apprentice.training.setup import ready_to_play
 from apprentice.training.statistics import summarize
 
-QUESTIONS = 500
+QUESTIONS, FROM_ONE_GROUP = 500, 300
 
 
 def played(run, rollouts, recipe, name, tasks, update=None, away=False, **changes):
@@ -58,7 +58,7 @@ if __name__ == "__main__":
     ).with_settings(eval_limit=None)
     splits = recipe.split_tasks()
     streams = [stream[:QUESTIONS] for stream in by_stream(splits.evaluation, "group").values()]
-    everything, first = [task for stream in streams for task in stream], streams[0]
+    everything, first = [task for stream in streams for task in stream], streams[0][:FROM_ONE_GROUP]
     with ready_to_play(recipe, splits, [], run.template) as rollouts:
         play = partial(played, run, rollouts, recipe)
         whole = {f"Cost {cost}": {"advice_cost": cost} for cost in (0.3, 0.5)}

@@ -170,12 +170,12 @@ recipe = ProductQA(
     imitation_batch_size=12,
     imitation_learning_rate=8e-4,
     algorithm="ppo",
-    updates=10,
+    updates=4,
     tasks_per_update=16,
     group_size=4,
-    # Near greedy, as in evaluation. A hotter policy guesses worse, and so learns to always ask.
+    # A small model is seldom sure, so hotter, faster or longer RL teaches it to always ask.
     temperature=0.3,
-    learning_rate=3e-5,
+    learning_rate=5e-6,
     batch_tokens=2560,
     max_turns=3,
     max_turn_tokens=64,
