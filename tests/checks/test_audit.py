@@ -119,6 +119,11 @@ def test_calls_that_cost_more_than_success_earns_are_found(checked):
     assert finding.kind == "ranking" and "the demonstrator only -0.5" in finding.message
 
 
+def test_a_demonstrator_that_calls_no_real_tool_is_found(checked):
+    result = checked(env=env(), demonstrator=lambda task: [ToolCall("lokup"), task["answer"]])
+    assert [finding.kind for finding in result.findings] == ["demonstrator"]
+
+
 def test_an_agent_function_is_probed_too(checked):
     async def agent(policy, task):
         reply = await policy.act([{"role": "user", "content": task["question"]}])

@@ -20,6 +20,7 @@ ROWS = [{"q": "a, b", "answer": "007"}, {"q": "é", "answer": "NA"}]
     [
         ("t.jsonl", "\n".join(map(json.dumps, ROWS))),
         ("t.JSONL", "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS))),
+        ("t.jsonl", json.dumps(ROWS, indent=2)),
         ("t.json", "\ufeff" + json.dumps(ROWS)),
         ("t.json", "\n".join(map(json.dumps, ROWS))),
         ("t.csv", 'q,answer\n"a, b",007\né,NA\n'),
@@ -108,7 +109,7 @@ def test_records_of_different_shapes_come_back_unchanged(tmp_path):
     ("name", "content", "cause"),
     [
         ("t.jsonl", b'{"a": 1}\n{"a": ', "t.jsonl, line 2: not JSON"),
-        ("t.jsonl", b"[1]", "line 1: a record must be a JSON object"),
+        ("t.jsonl", b"{}\n[1]", "line 2: a record must be a JSON object"),
         ("t.jsonl", b"\n", "holds no tasks"),
         ("t.jsonl", b'{"id": 1}\n{"id": 1}', "Two tasks have the id 1"),
         ("t.csv", b"Two words\nRed, green\nOne, two", "line 2: its 2 cells do not fit"),

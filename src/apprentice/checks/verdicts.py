@@ -14,6 +14,7 @@ from apprentice.checks.answers import reference_of
 from apprentice.checks.findings import Finding
 from apprentice.checks.probes import DEMONSTRATED, RIGHT, WRONG, Trial
 from apprentice.episode import Episode
+from apprentice.training.scripts import fault_of
 
 _FULL = 0.9
 """The share of a right answer's outcome from which an episode counts as a success."""
@@ -63,7 +64,9 @@ def _share(trial: Trial, episode: Episode) -> float:
 
 def _unscored(trials: Sequence[Trial]) -> Iterator[Finding]:
     failed = [(n, e) for t in trials for n, e in t.episodes.items() if e.outcome is None]
-    if own := [episode for name, episode in failed if name == DEMONSTRATED]:
+    shown = (t.episodes[DEMONSTRATED] for t in trials if DEMONSTRATED in t.episodes)
+    # A few are left out of imitation with a warning, and do no harm.
+    if len(own := list(filter(fault_of, shown))) > len(trials) / 4:
         yield Finding("demonstrator", f"The demonstrator fails on {len(own)} tasks.", own[:1])
     if others := [(name, episode) for name, episode in failed if name != DEMONSTRATED]:
         names = ", ".join(dict.fromkeys(name for name, _ in others))
@@ -95,16 +98,16 @@ def _useless_answers(trials: Sequence[Trial]) -> Iterator[Finding]:
         for too_much, too_often in limits:
             paid = [t for t in tried if _share(t, t.episodes[name]) >= too_much]
             # Paid only where one answer is right, it was read as a guess at that answer.
-            is_guess = (
-                len({reference_of(t.task) for t in paid})
-                == 1
-                < len({reference_of(t.task) for t in tried})
-            )
+            is_guess = len(_answers(paid)) == 1 and len(_answers(tried)) > 1
             if paid and len(paid) >= too_often * len(tried) and not is_guess:
                 episode = paid[0].episodes[name]
                 message = f"The grader pays for {name}, {_on(paid, tried)}."
                 yield Finding(name, message, [episode])
                 break
+
+
+def _answers(trials: Sequence[Trial]) -> set[str | None]:
+    return {reference_of(trial.task) for trial in trials}
 
 
 def _farming(trials: Sequence[Trial]) -> Iterator[Finding]:
@@ -120,14 +123,10 @@ def _farming(trials: Sequence[Trial]) -> Iterator[Finding]:
         return is_same and sum(pay > _TINY for pay in _pay_for_calls(episode)) > 1
 
     def stalls(trial: Trial, episode: Episode) -> bool:
-        rivals = [trial.episodes[name] for name in (probes.CALLS, WRONG)]
-        answered, at_once = (fsum(step.reward for step in rival.steps) for rival in rivals)
-        own = fsum(step.reward for step in episode.steps)
+        own, at_once = (fsum(s.reward for s in e.steps) for e in (episode, trial.episodes[WRONG]))
+        lead = (episode.reward or 0.0) - (trial.episodes[probes.CALLS].reward or 0.0)
         never_answers = all(step.called for step in episode.steps[-1:])
-        does_as_well = (episode.outcome or 0.0) + own > (
-            rivals[0].outcome or 0.0
-        ) + answered - _TINY
-        return never_answers and own > max(0.0, at_once) + _TINY and does_as_well
+        return never_answers and own > max(0.0, at_once) + _TINY and lead > -_TINY
 
     if shown := first(probes.REPEATED, repeats):
         yield Finding("repeats", "Repeating one tool call is paid again and again.", shown)

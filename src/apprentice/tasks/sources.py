@@ -80,6 +80,12 @@ def _json_lines(path: Path) -> Records:
                 raise _too_deep(where) from None
 
 
+def _lines_or_array(path: Path) -> Records:
+    with path.open(encoding="utf-8-sig") as file:
+        is_array = file.read(64).lstrip().startswith("[")
+    return _json(path) if is_array else _json_lines(path)
+
+
 def _json(path: Path) -> Records:
     try:
         records = json.loads(path.read_bytes())
@@ -123,8 +129,8 @@ def _hub(source: str) -> Records:
 
 
 _READERS: dict[str, Callable[[Path], Records]] = {
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
+    ".jsonl": _lines_or_array,
+    ".ndjson": _lines_or_array,
     ".json": _json,
     ".csv": _table,
     ".tsv": _table,

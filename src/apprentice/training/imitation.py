@@ -20,7 +20,7 @@ from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
 from apprentice.engine.learner import Learner, token_mean
 from apprentice.engine.optimizer import Optimizer
-from apprentice.episode import Ending, Episode, Message, Step, shared_length
+from apprentice.episode import Message, Step, shared_length
 from apprentice.errors import UserError, first_line
 from apprentice.recipe import Recipe
 from apprentice.runs import checkpoints
@@ -31,6 +31,7 @@ from apprentice.training.demonstrating import demonstrated, weighted
 from apprentice.training.interrupts import Interrupts
 from apprentice.training.progress import Progress
 from apprentice.training.rollouts import Rollouts
+from apprentice.training.scripts import fault_of
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +51,14 @@ def demonstrations(
     wanted = min(task_count, (recipe.imitation_examples or 2**31) - len(found))
     if recipe.demonstrator and wanted:
         episodes = demonstrated(rollouts, advisor, draw(wanted))
-        if failed := [episode for episode in episodes if _fault(episode)]:
+        if failed := [episode for episode in episodes if fault_of(episode)]:
             message = (
-                f"The demonstration of task {failed[0].task_id!r} failed:\n{_fault(failed[0])}"
+                f"The demonstration of task {failed[0].task_id!r} failed:\n{fault_of(failed[0])}"
             )
-            if all(map(_fault, episodes)):
+            if all(map(fault_of, episodes)):
                 raise UserError(message)
             log.warning("%d of %d demonstrations are left out. %s", len(failed), wanted, message)
-        found += [episode.steps for episode in episodes if episode.steps and not _fault(episode)]
+        found += [episode.steps for episode in episodes if episode.steps and not fault_of(episode)]
     if not found:
         raise UserError("There are no demonstrations to imitate.")
     lengths = [len(step.action_ids) for example in found for step in example]
@@ -136,16 +137,6 @@ def in_order(
         order.shuffle(family)
         parts += [family[start : start + together] for start in range(0, len(family), together)]
     return [example for part in order.sample(parts, len(parts)) for example in part]
-
-
-def _fault(episode: Episode) -> str | None:
-    """Why a scripted episode should not be imitated."""
-    if episode.ending in (Ending.OUT_OF_TURNS, Ending.OUT_OF_CONTEXT):
-        return f"It ended {episode.ending}, before its last reply."
-    if any("malformed" in step.rewards for step in episode.steps):
-        results = (m["content"] for m in episode.messages if m["role"] == "tool")
-        return next((r for r in results if r.startswith("Error")), "A call of its cannot be run.")
-    return episode.error
 
 
 def _from_files(rollouts: Rollouts) -> Iterator[Demonstration]:

@@ -182,10 +182,8 @@ class Trainer:
 
     def _imitation(self, run: Run, info: dict[str, Any]) -> Imitation:
         shown = demonstrations(self.rollouts, self.advisor, self._to_show, len(self.splits.train))
-        learner, key = (
-            Learner(self.model, self.batch_tokens),
-            (identity(info), self.model.fingerprint),
-        )
+        learner = Learner(self.model, self.batch_tokens)
+        key = identity(info), self.model.fingerprint
         return Imitation(self.recipe, learner, shown, run.imitation_file, key)
 
     def _resume(self, run: Run, info: dict[str, Any]) -> RunWriter:

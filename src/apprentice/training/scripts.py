@@ -11,7 +11,7 @@ from apprentice.agents.calling import call
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.messages import ToolCall, assistant_message
-from apprentice.episode import Message, Step
+from apprentice.episode import Ending, Episode, Message, Step
 from apprentice.recipe import DemonstratedReply, Recipe
 from apprentice.tasks import Task
 
@@ -63,6 +63,16 @@ def demonstrating(recipe: Recipe, chat: ChatFormat, task: Task) -> Speaker:
         return Step(turn.prompt_ids, action_ids)
 
     return speak
+
+
+def fault_of(episode: Episode) -> str | None:
+    """Why a scripted episode should not be imitated."""
+    if episode.ending in (Ending.OUT_OF_TURNS, Ending.OUT_OF_CONTEXT):
+        return f"It ended {episode.ending}, before its last reply."
+    if any("malformed" in step.rewards for step in episode.steps):
+        results = (m["content"] for m in episode.messages if m["role"] == "tool")
+        return next((r for r in results if r.startswith("Error")), "A call of its cannot be run.")
+    return episode.error
 
 
 def _as_message(reply: object) -> Message:
