@@ -34,6 +34,7 @@ def said(trends, seed=0):
             for name, (first, last) in trends.items()
         }
         row |= {"rewards": {"process": row["process"]}, "endings": {"finished": 8}}
+        row["metrics"] = {"advice_rate": row.get("advice_rate")}
         kinds += [finding["kind"] for finding in watch.see(row, [Episode(0, outcome=0.0)])]
     return kinds
 
@@ -66,6 +67,7 @@ def test_it_seldom_mistakes_slow_and_noisy_learning_for_a_hack():
         ("no_signal", {"signal": (0, 0)}),
         ("entropy_collapse", {"entropy": (1, 0.05)}),
         ("tool_use_dying", {"tool_use": (0.7, 0.05)}),
+        ("always_asking", {"advice_rate": (0.6, 1)}),
         ("cut_offs", {"cut_off": (0.02, 0.4)}),
         ("logprob_gap", {"logprob_gap": (1e-4, 0.5)}),
     ],

@@ -157,5 +157,7 @@ def _place(settings: Settings, task: Task, stream: str, position: int) -> _Place
 
 
 def _largest(values: Vectors, count: int) -> list[int]:
+    if count == 1 and len(values):
+        return [int(values.argmax())]
     best = np.argpartition(-values, count)[:count] if len(values) > count else range(len(values))
     return sorted(best, key=lambda index: (-values[index], index))

@@ -33,9 +33,10 @@ class Shelf:
         self, cosines: Vectors, above: float, scope: str | None, before: int | None = None
     ) -> tuple[NDArray[np.int64], Vectors]:
         """The ids and cosines of the entries that are alike enough, in scope and early enough."""
-        rows = np.flatnonzero(cosines > above)
+        labels, fits = self._labels[: len(cosines)], cosines > above
         if scope is not None:
-            rows = rows[self._labels["scope"][rows] == self._scopes.get(scope, -1)]
+            fits &= labels["scope"] == self._scopes.get(scope, -1)
         if before is not None:
-            rows = rows[self._labels["position"][rows] < before]
-        return self._labels["id"][rows], cosines[rows]
+            fits &= labels["position"] < before
+        rows = np.flatnonzero(fits)
+        return labels["id"][rows], cosines[rows]

@@ -83,7 +83,8 @@ class Watch:
         if row["outcome"] is None:
             return
         earned = sum(value for value in row["rewards"].values() if value > 0)
-        self._last.append(row := row | {"earned": earned})
+        asked = row.get("metrics", {}).get("advice_rate")
+        self._last.append(row := row | {"earned": earned, "advice_rate": asked})
         self._first += [row] * (len(self._first) < WINDOW)
         outcome = _Change(_column(self._best, "outcome"), _column(self._last, "outcome"))
         if len(self._best) < WINDOW or outcome.after > outcome.before:
@@ -97,6 +98,12 @@ class Watch:
         outcome = self._change("outcome")
         if not (outcome.after >= _SOLVED or outcome.moved(0.1, errors=1)):
             yield from self._stagnation(f"The outcome is {outcome.after:.2g}.")
+        if (asking := self._change("advice_rate")).after > 0.95 and asking.moved(0.1):
+            message = (
+                f"The agent is learning to always ask: its advice rate went {asking}. If it could "
+                "answer some tasks alone, lower temperature and learning_rate."
+            )
+            yield "always_asking", message, lambda e: len(e.consultations)
         if (cut_off := self._change("cut_off")).moved(0.15):
             message = (
                 f"The share of replies that are cut off rose {cut_off}. Raise max_turn_tokens, "
