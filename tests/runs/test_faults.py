@@ -67,6 +67,14 @@ def test_a_run_killed_at_a_random_moment(recipe, recipe_file, unbroken, tmp_path
         shutil.rmtree(out)
 
 
+@pytest.fixture(autouse=True)
+def as_at_a_terminal():
+    """A job that a shell starts in the background ignores Ctrl-C."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
 def interrupt_once(monkeypatch, owner, method, is_due, times=1):
     original, sent = getattr(owner, method), []
 
