@@ -15,7 +15,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-all: .venv/.installed
-	$(PIP) --editable '.[dev,openai,quantize]'
+	$(PIP) --editable '.[dev,examples,mcp,openai,quantize,ray,wandb]'
 	touch $@
 
 demo: install

@@ -42,7 +42,7 @@ def reply_with(monkeypatch, choose):
 
     tokenizer = scripted.CHAT.template.tokenizer
 
-    def submit(self, prompt_ids, max_tokens, temperature, seed):
+    def submit(self, prompt_ids, max_tokens, temperature, seed, *_):
         text = choose(tokenizer.decode(prompt_ids), seed)
         cut_off = isinstance(text, scripted.CutOff)
         ids = tokenizer.encode(text, add_special_tokens=False)

@@ -1,24 +1,24 @@
 """The `apprentice` command. Heavy modules load inside the commands that need them."""
 
 import ast
-import json
 import logging
 import signal
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.console import Console
 
 import apprentice
+from apprentice.commands import serving
+from apprentice.commands.evaluating import evaluate
+from apprentice.commands.memory import memory_app
+from apprentice.commands.options import Best, Overrides
 from apprentice.errors import UserError
-from apprentice.memory_cli import memory_app
 from apprentice.recipe_file import built_in, load_recipe, parse_overrides
-from apprentice.report import show_audit, show_run, show_scores
+from apprentice.report import show_audit, show_run
 from apprentice.runs.run import Run
-from apprentice.settings import READ_BY_EVALUATION, Settings
 from apprentice.terminal import plain
 
 app = typer.Typer(
@@ -28,11 +28,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(memory_app, name="memory")
-
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")
-]
-Best = Annotated[bool, typer.Option("--best", help="Use the best checkpoint on validation tasks.")]
 
 
 @app.command()
@@ -73,54 +68,7 @@ def check(
     raise typer.Exit(1 if result.findings else 0)
 
 
-@app.command("eval")
-def evaluate(
-    target: Annotated[str, typer.Argument(help="A run folder, recipe file or built-in name.")],
-    overrides: Overrides = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    recipe: Annotated[str | None, typer.Option(help="The recipe file of a run.")] = None,
-    best: Best = False,
-    costs: Annotated[
-        str | None, typer.Option(metavar="0.1,0.3", help="Score a run at these costs of advice.")
-    ] = None,
-) -> None:
-    """Score a run against its starting policy, or a recipe's model as it is."""
-    settings = parse_overrides(overrides or [])
-    is_run = Path(target).is_dir() and (target not in built_in() or Run(Path(target)).checkpoints())
-    if is_run and target in built_in():
-        typer.echo(f"Scoring the run in ./{target}, not the built-in recipe.", err=True)
-    if not is_run and (recipe or best or costs):
-        raise UserError(f"--recipe, --best and --costs need a run folder, which {target} is not.")
-    read = READ_BY_EVALUATION - {"start_from"} if is_run else READ_BY_EVALUATION
-    for name in sorted(settings.keys() & Settings.model_fields.keys() - read):
-        hint = " Set eval_temperature." if name == "temperature" else ""
-        typer.echo(f"{name} has no effect on this evaluation.{hint}", err=True)
-    with redirect_stdout(sys.stderr):  # what a recipe prints must not spoil the JSON
-        source = Run.open(target) if is_run else load_recipe(target)
-        from apprentice.training.scoring import evaluate_costs, evaluate_recipe, evaluate_run
-
-        score: dict[str, Any]
-        if isinstance(source, Run) and costs:
-            score = {"costs": evaluate_costs(source, _numbers(costs), settings, recipe, best)}
-            rows = {f"Cost {one['cost']:g}": one for one in score["costs"]}
-            typer.echo(f"Score against cost: {source.cost_plot_file}")
-        elif isinstance(source, Run):
-            score = evaluate_run(source, settings, recipe, best)
-            rows = {"Before RL": score["before"], "After RL": score, "Gain from RL": score["gain"]}
-        else:
-            score = evaluate_recipe(source, settings)
-            rows = {"Model": score}
-    if as_json:
-        typer.echo(json.dumps(score, indent=2))
-    else:
-        show_scores(Console(), rows)
-
-
-def _numbers(text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        raise UserError(f"--costs takes numbers with commas between, not {text!r}.") from None
+app.command("eval")(evaluate)
 
 
 @app.command()
@@ -134,6 +82,10 @@ def export(
 ) -> None:
     """Write a run's weights, tokenizer and chat template for plain Transformers."""
     typer.echo(f"Exported to {Run.open(run).export(folder, best=best, adapter=adapter)}")
+
+
+for command in (serving.view, serving.serve, serving.chat, serving.harvest):
+    app.command()(command)
 
 
 @app.command()

@@ -1,5 +1,7 @@
 """The failures that are not bugs in Apprentice."""
 
+from importlib.util import find_spec
+
 
 class UserError(Exception):
     """A mistake in a setting, file or recipe. The message names the cause."""
@@ -16,3 +18,8 @@ class InfrastructureError(Exception):
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote in one of ours."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def needs_extra(module: str, extra: str, user: str) -> None:
+    if not find_spec(module):
+        raise UserError(f'{user} needs an extra. In the checkout: pip install ".[{extra}]"')

@@ -41,7 +41,8 @@ Sources = Annotated[SkipValidation[Any], BeforeValidator(_as_list)]
 """Records, files and `hf:` data sets. One of them is kept as a list of one."""
 
 SOURCE_SETTINGS = ("tasks", "eval_tasks", "demonstrations")
-_CODE_SETTINGS = ("env", "agent", "score_group", "reader", "demonstrator", "advantage", "loss")
+_CODE_SETTINGS = """env agent score_group reader demonstrator advantage loss
+task_from_question""".split()
 _EXPERTS = "dataset|terminal|openai:.+"
 _MEMORY_SETTINGS = """reflection question_field memory_scope share_lessons memory_entries
 memory_similarity memory_bonus memory_encoder start_memory eval_memory stream_batch""".split()
@@ -63,6 +64,7 @@ class Recipe(Settings):
     demonstrations: Sources | None = None
     advantage: Callable[..., Any] | None = None
     loss: Callable[..., Any] | None = None
+    task_from_question: Callable[[str], Record | Awaitable[Record]] | None = None
 
     _file: Path | None = PrivateAttr(None)
 
@@ -104,6 +106,10 @@ class Recipe(Settings):
             None if self.eval_tasks is None else Task.read(self.eval_tasks, self.reader),
             self,
         )
+
+    @property
+    def prepares(self) -> bool:
+        return type(self).prepare is not Recipe.prepare
 
     @property
     def imitates(self) -> bool:
@@ -174,7 +180,7 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        prepares = type(self).prepare is not Recipe.prepare
+        prepares = self.prepares
         if (self.env and self.agent) or not (self.env or self.agent or prepares):
             raise ValueError("A recipe needs exactly one of env and agent.")
         if self.imitation_examples and not (self.demonstrator or self.demonstrations or prepares):

@@ -31,7 +31,7 @@ def show_scores(console: Console, scores: Mapping[str, Mapping[str, Any]]) -> No
             )
             unscored = f" ({value['unscored']} unscored)" if value.get("unscored") else ""
             table.add_row(
-                label if value is score else "",
+                plain(label if value is score else ""),
                 plain(name),
                 f"{value['outcome']:{sign}.3f}",
                 span,

@@ -35,6 +35,7 @@ FREE_ON_RESUME = frozenset(
         "tool_timeout",
         "episode_timeout",
         "max_unscored",
+        "wandb_project",
     }
 )
 """These say how far and by what means a run goes, not what it learns."""
@@ -46,6 +47,11 @@ READ_BY_EVALUATION = frozenset(
     eval_temperature device dtype batch_tokens cache_gb max_concurrent_episodes workers
     expert advice_cost memory reflection question_field memory_scope share_lessons memory_entries
     memory_similarity memory_encoder start_memory eval_memory stream_field stream_batch""".split()
+)
+
+READ_BY_SERVING = READ_BY_EVALUATION - frozenset(
+    """start_from seed max_unscored eval_share eval_limit start_memory eval_memory
+    stream_batch""".split()
 )
 
 
@@ -122,6 +128,7 @@ class Settings(BaseModel):
     eval_every: Whole = 0
     validation_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
     checkpoint_every: Count = 5
+    wandb_project: Location | None = None
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"

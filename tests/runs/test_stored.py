@@ -30,7 +30,7 @@ def test_it_opens_whole(run):
 
 
 def test_it_scores_the_same_and_exports(run, tmp_path):
-    assert evaluate_run(run, {})["outcome"] == run.summary["after"]["outcome"]
+    assert evaluate_run(run, {}).score["outcome"] == run.summary["after"]["outcome"]
     assert (run.export(tmp_path / "model") / "model.safetensors").exists()
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from apprentice.advice.experts import chosen_expert
-from apprentice.advice.memory import Entry, Kind, Memory
+from apprentice.advice.memory import FROM_THE_START, Entry, Kind, Memory
 from apprentice.advice.policy import Briefing
 from apprentice.encoder import Vectors
 from apprentice.episode import Episode, TaskId
@@ -58,8 +58,11 @@ def round_costs(low: float, high: float) -> list[float]:
 class Advisor:
     """Serves one list of tasks with one memory. For a recipe with neither part it does nothing."""
 
-    def __init__(self, settings: Settings, tasks: Sequence[Task], memory: Memory | None):
-        self.settings, self.memory = settings, memory
+    def __init__(
+        self, settings: Settings, tasks: Sequence[Task], memory: Memory | None, ordered: bool = True
+    ):
+        """Unless the tasks are `ordered`, what they store is for every other task to see."""
+        self.settings, self.memory, self.ordered = settings, memory, ordered
         self.expert = chosen_expert(settings.expert) if settings.expert else None
         self._streams: dict[str, list[_Place]] = {}
         self._places: dict[TaskId, _Place] = {}
@@ -93,6 +96,7 @@ class Advisor:
         entries = []
         for _, episode in sorted(firsts.items()):
             place = vars(self._places[episode.task_id])
+            place = place if self.ordered else place | {"position": FROM_THE_START}
             answers = (c.answer for c in episode.consultations if c.is_final)
             entries += [Entry("answer", text=text, **place) for text in answers if text]
             lessons = (consultation.lesson for consultation in episode.consultations)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable
@@ -11,7 +10,8 @@ from typing import Any
 
 from apprentice.agents.calling import call, call_with_deadline
 from apprentice.episode import Message
-from apprentice.errors import InfrastructureError, UserError, first_line
+from apprentice.errors import InfrastructureError
+from apprentice.openai_client import PREFIX, client_options, without_key
 from apprentice.terminal import message_text, plain_text
 
 
@@ -61,19 +61,11 @@ class OpenAIExpert:
     """A model behind an OpenAI-compatible API. It reads the conversation, and has no tools."""
 
     def __init__(self, model: str, base_url: str | None = None, api_key: str | None = None):
-        try:
-            import openai
-        except ImportError:
-            raise UserError(
-                'An OpenAI-compatible expert needs an extra: pip install ".[openai]"'
-            ) from None
-        base_url = base_url or os.environ.get("OPENAI_BASE_URL")
-        key = api_key or os.environ.get("OPENAI_API_KEY")
-        if not (key or base_url):
-            raise UserError(f"Set OPENAI_API_KEY or OPENAI_BASE_URL for the expert {model}.")
-        self.model, self._key, self._failure = model, key, openai.OpenAIError
-        # Local servers need no key, but the client insists on one. Retrying is `consult`'s job.
-        self._client = openai.OpenAI(base_url=base_url, api_key=key or "none", max_retries=0)
+        options = client_options(model, base_url, api_key)
+        import openai
+
+        self.model, self._key, self._failure = model, options["api_key"], openai.OpenAIError
+        self._client = openai.OpenAI(**options, max_retries=0)  # retrying is `consult`'s job
 
     def __call__(self, question: Question) -> str:
         # Servers refuse calls to tools that a request does not declare, so these go as text.
@@ -84,7 +76,7 @@ class OpenAIExpert:
         try:
             completion = self._client.chat.completions.create(model=self.model, messages=messages)
         except self._failure as error:
-            cause = first_line(error).replace(self._key or "\0", "[key]")  # it is kept in the run
+            cause = without_key(error, self._key)
             raise InfrastructureError(f"the expert {self.model} failed: {cause}") from None
         choice = completion.choices[0]
         if choice.finish_reason in ("length", "content_filter"):
@@ -96,12 +88,13 @@ def chosen_expert(setting: str | Expert) -> Expert:
     if not isinstance(setting, str):
         return setting
     named: dict[str, Expert] = {"dataset": from_dataset, "terminal": at_terminal}
-    return named.get(setting) or OpenAIExpert(setting.removeprefix("openai:"))
+    return named.get(setting) or OpenAIExpert(setting.removeprefix(PREFIX))
 
 
 async def consult(expert: Expert, question: Question) -> Advice:
     # A person takes their time and one question after another, so only the episode's limit holds.
-    given = await (call if expert is at_terminal else call_with_deadline)(expert, question)
+    is_person = expert is at_terminal or getattr(expert, "is_person", False)
+    given = await (call if is_person else call_with_deadline)(expert, question)
     advice = given if isinstance(given, Advice) else Advice(given)
     if not (isinstance(advice.answer, str) and advice.answer.strip()):
         raise InfrastructureError(f"the expert must answer with text, and gave {advice.answer!r}")

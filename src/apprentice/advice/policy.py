@@ -13,6 +13,7 @@ from apprentice.advice.memory import Entry
 from apprentice.agents.policy import LimitReached, Policy, Reply
 from apprentice.agents.tool import Tool, ToolLike, schemas
 from apprentice.chat.messages import NOTE, ToolCall, ToolSchema, assistant_message, shorten
+from apprentice.chat.steering import Steering
 from apprentice.episode import REFLECTION, Consultation, Episode, Message
 from apprentice.errors import UserError
 from apprentice.seeds import digest
@@ -86,13 +87,14 @@ class AdvisedPolicy(Policy):
         role: str = "agent",
         state: Hashable | None = None,
         uses_turn: bool = True,
+        steering: Steering | None = None,
     ) -> Reply:
         """If the model asks, the reply's text is the expert's, and its step is the asking."""
         offered = self._with_expert(tools)
         shown = self._with_note(messages, offered)
         while True:
             reply = await super().act(
-                shown, tools=offered, role=role, state=state, uses_turn=uses_turn
+                shown, tools=offered, role=role, state=state, uses_turn=uses_turn, steering=steering
             )
             for earlier in self.episode.consultations:
                 earlier.is_final = False

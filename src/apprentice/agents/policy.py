@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from apprentice.agents.tool import ToolLike, schemas
-from apprentice.chat.conversation import Conversation
+from apprentice.chat.conversation import Conversation, Untokenized
 from apprentice.chat.format import ChatFormat
-from apprentice.chat.messages import ToolCall, ToolSchema
+from apprentice.chat.messages import Parsed, ToolCall, ToolSchema
+from apprentice.chat.steering import Steering
 from apprentice.episode import Ending, Episode, Message, Step
 from apprentice.seeds import digest
 
@@ -23,10 +24,20 @@ class Turn:
     messages: list[Message]
     tools: list[ToolSchema]
     uses_turn: bool = True
+    steering: Steering = field(default_factory=Steering)
+    opening: list[int] = field(default_factory=list)
+    """What a sampled reply must begin with. It is added to the step's prompt."""
+
+
+@dataclass
+class HostedStep(Step):
+    """A reply that came as a message, with no ids. It can be scored, but not trained on."""
+
+    parsed: Parsed = field(kw_only=True)
 
 
 Speaker = Callable[[Turn], Awaitable[Step]]
-"""Where replies come from: the sampler, or a demonstrator."""
+"""Where replies come from: the sampler, a demonstrator, or a hosted model."""
 
 
 class LimitReached(BaseException):
@@ -38,6 +49,10 @@ class LimitReached(BaseException):
     def __init__(self, ending: Ending):
         super().__init__(ending.value)
         self.ending = ending
+
+
+class PromptTooLong(ValueError):
+    """An episode's first prompt does not fit."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +78,7 @@ class Policy:
     def __init__(
         self,
         episode: Episode,
-        chat: ChatFormat,
+        chat: ChatFormat | None,
         speaker: Speaker,
         max_turns: int,
         max_prompt_tokens: int,
@@ -72,7 +87,8 @@ class Policy:
         self.episode = episode
         self.turns_left = max_turns
         self.max_prompt_tokens = max_prompt_tokens
-        self._conversation = Conversation(chat, secrets)
+        self._chat = chat
+        self._conversation = Conversation(chat, secrets) if chat else Untokenized(secrets)
         self._speaker = speaker
         self._turns = 0
         self._steps: dict[int, Step] = {}
@@ -85,6 +101,7 @@ class Policy:
         role: str = "agent",
         state: Hashable | None = None,
         uses_turn: bool = True,
+        steering: Steering | None = None,
     ) -> Reply:
         """Get one reply, and record it as a step.
 
@@ -93,17 +110,19 @@ class Policy:
         """
         if self.turns_left <= 0:
             raise LimitReached(Ending.OUT_OF_TURNS)
-        offered = schemas(tools)
-        shown, prompt_ids = self._conversation.fit(messages, offered, self.max_prompt_tokens)
-        if len(prompt_ids) > self.max_prompt_tokens:
+        offered, steering = schemas(tools), steering or Steering()
+        opening = steering.opening(self._chat, offered) if self._chat else []
+        room = self.max_prompt_tokens - len(opening)
+        shown, prompt_ids = self._conversation.fit(messages, offered, room)
+        if len(prompt_ids) > room:
             if not self._turns:  # the task's doing, not the agent's, so it is not scored
-                raise ValueError(too_long(len(prompt_ids), self.max_prompt_tokens))
+                raise PromptTooLong(too_long(len(prompt_ids), room))
             raise LimitReached(Ending.OUT_OF_CONTEXT)
-        turn = Turn(self._turns, prompt_ids, deepcopy(shown), offered, uses_turn)
+        turn = Turn(self._turns, prompt_ids, deepcopy(shown), offered, uses_turn, steering, opening)
         self._turns += 1
         self.turns_left -= uses_turn
         step = await self._speaker(turn)
-        parsed = self._conversation.read(prompt_ids, step.action_ids, offered)
+        parsed = step.parsed if isinstance(step, HostedStep) else self._read(turn, step)
         step.role, step.text = role, parsed.text
         step.called = [call.name for call in parsed.calls if not call.error]
         step.state = digest(prompt_ids if state is None else state)
@@ -113,6 +132,11 @@ class Policy:
         if step is self.episode.steps[-1]:
             self.episode.messages = [*turn.messages, deepcopy(parsed.message)]
         return Reply(parsed.text, parsed.calls, parsed.message, step)
+
+    def _read(self, turn: Turn, step: Step) -> Parsed:
+        opening = step.prompt_ids[len(turn.prompt_ids) :]
+        said = opening + turn.steering.before_stop(self._conversation.chat, step.action_ids)
+        return self._conversation.read(turn.prompt_ids, said, turn.tools)
 
     def as_shown(self, messages: Sequence[Message], tools: list[ToolSchema]) -> list[Message]:
         """The messages as the model would read them."""

@@ -92,6 +92,16 @@ class Conversation:
         return next(in_place, candidates[-1][1])
 
 
+class Untokenized(Conversation):
+    """For a hosted model, whose server builds the prompt and reads the reply."""
+
+    def __init__(self, secrets: Sequence[str] = ()):
+        self.secrets = secrets
+
+    def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> list[int]:
+        return [0]  # it always fits
+
+
 def _shortened(message: Message, length: int) -> Message:
     return _as_shown({**message, "content": shorten(message["content"], length)})
 

@@ -22,7 +22,7 @@ MAX_NESTING = 32
 def compact(reply: str, tools: Sequence[ToolSchema]) -> tuple[str, list[ToolCall]]:
     """`<call>lookup {"name": "Anna"}`, each at the start of a line: the built-in format."""
     text, *bodies = re.split(r"(?:\A\s*|\n)<call>", reply)
-    return text, [_named_json(*_name_and_rest(body)) for body in bodies]
+    return text, [named_json(*_name_and_rest(body)) for body in bodies]
 
 
 def tagged(reply: str, tools: Sequence[ToolSchema]) -> tuple[str, list[ToolCall]]:
@@ -52,7 +52,7 @@ def bracketed(reply: str, tools: Sequence[ToolSchema]) -> tuple[str, list[ToolCa
     for body in bodies:
         if not body.lstrip().startswith("["):
             name, _, arguments = body.partition("[ARGS]")
-            calls.append(_named_json(name.strip(), arguments))
+            calls.append(named_json(name.strip(), arguments))
             continue
         try:
             calls += [_from_object(item) for item in _load(body) or [None]]
@@ -103,7 +103,7 @@ def _load(text: str) -> Any:
     return value
 
 
-def _named_json(name: str, arguments: str) -> ToolCall:
+def named_json(name: str, arguments: str) -> ToolCall:
     try:
         return checked_call(name, _load(arguments) if arguments.strip() else None)
     except ValueError as error:

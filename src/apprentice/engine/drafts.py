@@ -18,6 +18,8 @@ _COPIES = (3, 2, 1)
 """How many of them are looked up in the prompt."""
 _PASS_COST = 24
 """What reading the weights costs a pass, in tokens. The more replies share it, the less is won."""
+_MOST_HABITS = 200_000
+"""A server samples for ever, so it forgets them now and then."""
 
 Context = tuple[int, ...]
 
@@ -63,6 +65,8 @@ class Drafter:
         return max(options)
 
     def _learn_habits(self, reply: list[int]) -> None:
+        if len(self._habits) > _MOST_HABITS:
+            self._habits.clear()
         for place, token in enumerate(reply):
             self._habits[tuple(reply[max(0, place - _HABIT) : place])][token] += 1
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from transformers import (
 )
 
 from apprentice.chat.format import ChatFormat
-from apprentice.errors import UserError, first_line
+from apprentice.errors import UserError, first_line, needs_extra
 
 
 def choose_device(name: str) -> torch.device:
@@ -116,8 +115,7 @@ def load_network(
 
 
 def _in_four_bits(dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
-    if not find_spec("bitsandbytes"):
-        raise UserError('quantize needs an extra. In the checkout: pip install ".[quantize]"')
+    needs_extra("bitsandbytes", "quantize", "quantize")
     config = BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
     )

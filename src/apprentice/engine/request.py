@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -21,6 +21,11 @@ class Request:
     temperature: float
     """0 always takes the likeliest token, and reports log-probs at temperature 1."""
     seed: int
+    top_p: float = 1.0
+    """For serving only: the log-probs stay those of the whole distribution."""
+    watch: Callable[[list[int]], bool] | None = None
+    """Sees the reply after each token, on the sampler's thread, and may say that it is complete."""
+    is_complete: bool = False
     result: Future[Step] = field(default_factory=Future)
     draft: list[int] = field(default_factory=list)
     """Guesses at its next tokens, which the coming pass computes too."""
@@ -50,3 +55,10 @@ def draw(logprobs: Tensor, rows: Tensor, requests: Sequence[Request]) -> Tensor:
     noise = torch.from_numpy(gumbel.astype(np.float32)).to(logprobs.device)
     bucket = (buckets.sum(-1)[rows].log() + noise[:, 0]).argmax(-1)
     return bucket * width + (buckets[rows, bucket].log() + noise[:, 1]).argmax(-1)
+
+
+def nucleus(logprobs: Tensor, top_p: float) -> Tensor:
+    """Only the likeliest tokens, as many as it takes to reach `top_p`. `draw` needs no sum of 1."""
+    ordered, tokens = logprobs.sort(descending=True)
+    beyond = ordered.exp().cumsum(-1)[:, :-1] >= top_p
+    return logprobs.scatter(1, tokens[:, 1:], ordered[:, 1:].masked_fill(beyond, -math.inf))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
@@ -16,7 +17,7 @@ from apprentice.engine.graphs import GraphedPools
 from apprentice.engine.model import Model
 from apprentice.engine.patching import merged_for_sampling
 from apprentice.engine.pools import Pools
-from apprentice.engine.request import Request, draw
+from apprentice.engine.request import Request, draw, nucleus
 from apprentice.engine.runners import RowRunner, Runner, TreeRunner
 from apprentice.engine.varlen_attention import VarlenPlan
 from apprentice.episode import Step
@@ -53,12 +54,18 @@ class Sampler:
         self._callers = 0
 
     def submit(
-        self, prompt_ids: list[int], max_tokens: int, temperature: float, seed: int
+        self,
+        prompt_ids: list[int],
+        max_tokens: int,
+        temperature: float,
+        seed: int,
+        top_p: float = 1.0,
+        watch: Callable[[list[int]], bool] | None = None,
     ) -> Future[Step]:
         """Cancelling the future frees the request's place."""
         if not 0 < len(prompt_ids) <= self.capacity - max_tokens:
             raise ValueError(f"a prompt of {len(prompt_ids)} tokens does not fit the cache")
-        request = Request(Step(prompt_ids, []), max_tokens, temperature, seed)
+        request = Request(Step(prompt_ids, []), max_tokens, temperature, seed, top_p, watch)
         with self._changed:
             self._arrived.append(request)
             self._changed.notify()
@@ -109,6 +116,7 @@ class Sampler:
             self._arrived = []
 
     def _admit(self, runner: Runner) -> None:
+        self._waiting = [request for request in self._waiting if not request.result.cancelled()]
         admitted = prefill = 0
         for request in self._waiting:
             if prefill >= self.batch_tokens or (tokens := runner.admit(request)) is None:
@@ -124,17 +132,24 @@ class Sampler:
             for request in self._active:
                 request.draft = drafter.draft(request, rivals)
         hidden, rows = runner.advance(self._active)
-        for temperature in {request.temperature for request in self._active}:
-            pairs = zip(self._active, rows, strict=True)
-            chosen = {request: own for request, own in pairs if request.temperature == temperature}
-            self._add_tokens(self.model.logprobs(hidden, temperature or 1.0), chosen)
+        alike: defaultdict[tuple[float, float], dict[Request, list[int]]] = defaultdict(dict)
+        for request, own in zip(self._active, rows, strict=True):
+            alike[request.temperature, request.top_p][request] = own
+        for (temperature, top_p), chosen in alike.items():
+            used = sorted({row for own in chosen.values() for row in own})
+            logprobs = self.model.logprobs(hidden[used], temperature or 1.0)
+            places = {row: place for place, row in enumerate(used)}
+            self._add_tokens(
+                nucleus(logprobs, top_p) if top_p < 1 else logprobs,
+                {request: [places[row] for row in own] for request, own in chosen.items()},
+            )
         finished = {request for request in self._active if self._is_finished(request)}
         for request in self._active:
             if request in finished:
                 runner.release(request)
                 if drafter:
                     drafter.finish(request)
-                request.step.cut_off = request.step.action_ids[-1] not in self.stop_ids
+                request.step.cut_off = not request.is_complete
                 with suppress(InvalidStateError):  # cancelled
                     request.result.set_result(request.step)
         self._active = [request for request in self._active if request not in finished]
@@ -153,9 +168,15 @@ class Sampler:
             for request, token, logprob in zip(requests, tokens.tolist(), chosen, strict=True):
                 request.step.action_ids.append(token)
                 request.step.logprobs.append(logprob)
-            requests = [r for r in requests if r.draft[depth : depth + 1] == r.step.action_ids[-1:]]
+                request.is_complete = token in self.stop_ids or bool(
+                    request.watch and request.watch(request.step.action_ids)
+                )
+            requests = [
+                r
+                for r in requests
+                if r.draft[depth : depth + 1] == r.step.action_ids[-1:] and not r.is_complete
+            ]
             depth += 1
 
     def _is_finished(self, request: Request) -> bool:
-        stopped = request.step.action_ids[-1] in self.stop_ids
-        return stopped or not request.tokens_left or request.result.cancelled()
+        return request.is_complete or not request.tokens_left or request.result.cancelled()

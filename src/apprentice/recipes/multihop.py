@@ -196,6 +196,7 @@ recipe = Multihop(
     tasks="hf:hotpotqa/hotpot_qa:distractor:train",
     eval_tasks="hf:hotpotqa/hotpot_qa:distractor:validation",
     reader=read_questions,
+    task_from_question=lambda _: {"aliases": [], "evidence": [], "dataset": "served"},
     eval_limit=500,
     imitation_examples=1500,
     imitation_batch_size=4,

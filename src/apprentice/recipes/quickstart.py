@@ -79,6 +79,7 @@ recipe = Recipe(
     tasks=[make_task(f"train-{number}") for number in range(2000)],
     eval_tasks=[make_task(f"eval-{number}") for number in range(200)],
     demonstrator=demonstrator,
+    task_from_question=lambda question: {"records": make_task("served")["records"]},
     imitation_examples=128,
     imitation_batch_size=4,
     imitation_learning_rate=1e-3,

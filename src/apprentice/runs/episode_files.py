@@ -26,13 +26,16 @@ def write_episodes(path: Path, episodes: Iterable[Episode]) -> None:
 
 def read_episodes(path: Path) -> Iterator[Episode]:
     with path.open(encoding="utf-8") as file:
-        for line in file:
-            record = json.loads(line)
-            steps = []
-            previous: list[int] = []
-            for fields in record["steps"]:
-                fields["prompt_ids"] = previous[: fields.pop("kept")] + fields["prompt_ids"]
-                steps.append(Step(**fields))
-                previous = steps[-1].prompt_ids + steps[-1].action_ids
-            record["consultations"] = [Consultation(**c) for c in record.get("consultations", [])]
-            yield Episode(**record | {"steps": steps, "ending": Ending(record["ending"])})
+        yield from map(parse_episode, file)
+
+
+def parse_episode(line: str | bytes) -> Episode:
+    record = json.loads(line)
+    steps = []
+    previous: list[int] = []
+    for fields in record["steps"]:
+        fields["prompt_ids"] = previous[: fields.pop("kept")] + fields["prompt_ids"]
+        steps.append(Step(**fields))
+        previous = steps[-1].prompt_ids + steps[-1].action_ids
+    record["consultations"] = [Consultation(**c) for c in record.get("consultations", [])]
+    return Episode(**record | {"steps": steps, "ending": Ending(record["ending"])})

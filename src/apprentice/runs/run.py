@@ -166,6 +166,22 @@ class Run:
     def cost_plot_file(self) -> Path:
         return self.path / "cost_curve.png"
 
+    @property
+    def tensorboard_folder(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def serving_folder(self) -> Path:
+        return self.path / "serving"
+
+    @property
+    def served_memory_file(self) -> Path:
+        return self.serving_folder / MEMORY_FILE
+
+    @property
+    def journal_file(self) -> Path:
+        return self.serving_folder / "journal.sqlite"
+
     def episodes_file(self, update: int) -> Path:
         return self.path / "episodes" / f"update-{update:06d}.jsonl"
 

@@ -110,12 +110,12 @@ def warn_of_changes(run: Run, info: dict[str, Any], given: Collection[str] = ())
 
 
 @contextmanager
-def claimed(path: Path) -> Iterator[None]:
+def claimed(path: Path, work: str = "training") -> Iterator[None]:
     path.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(path / _LOCK).acquire(blocking=False)
     except Timeout:
-        raise UserError(f"Another process is training in {path}.") from None
+        raise UserError(f"Another process is {work} in {path}.") from None
     with lock:
         yield
 

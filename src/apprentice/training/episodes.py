@@ -53,7 +53,7 @@ class _Clock:
 
 
 async def run_episode(
-    recipe: Recipe, chat: ChatFormat, max_prompt_tokens: int, task: Task, speaker: Speaker
+    recipe: Recipe, chat: ChatFormat | None, max_prompt_tokens: int, task: Task, speaker: Speaker
 ) -> Episode:
     episode = Episode(task.id)
     deadline = asyncio.timeout(recipe.episode_timeout)

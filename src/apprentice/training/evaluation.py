@@ -11,19 +11,24 @@ from apprentice.episode import Episode
 from apprentice.tasks import Task
 from apprentice.tasks.streams import waves
 from apprentice.training.progress import Progress
-from apprentice.training.rollouts import Rollouts
+from apprentice.training.rollouts import Collector
 from apprentice.training.unscored import UnscoredWatch
 
 
 def evaluate(
-    rollouts: Rollouts,
+    rollouts: Collector,
     tasks: Sequence[Task],
     version: int,
     memory: Memory | None = None,
     name: str | None = None,
+    attempt: int | None = None,
 ) -> list[Episode]:
-    """The `memory` fills as the streams go on. With a `name`, progress is shown."""
+    """The `memory` fills as the streams go on. With a `name`, progress is shown.
+
+    A numbered `attempt` has random numbers of its own, and always samples.
+    """
     recipe = rollouts.recipe
+    temperature = recipe.eval_temperature or (0.0 if attempt is None else recipe.temperature)
     advisor = Advisor(recipe, tasks, memory)
     batches: Iterable[Sequence[Task]] = [tasks]
     if memory:
@@ -32,9 +37,9 @@ def evaluate(
         stage = Progress(recipe).stage(f"Evaluating {name}", len(tasks))
         episodes = rollouts.collect(
             map(advisor.brief, batches),
-            key="evaluation",
+            key="evaluation" if attempt is None else ("evaluation", attempt),
             attempts=1,
-            temperature=recipe.eval_temperature,
+            temperature=temperature,
             version=version,
             on_episode=stack.enter_context(stage).advance if name else lambda: None,
             on_batch=advisor.remember,

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import random
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,9 +16,10 @@ from apprentice.algorithms.losses import likelihood
 from apprentice.algorithms.schedules import rate_factor
 from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
+from apprentice.chat.openai_layout import from_openai
 from apprentice.engine.learner import Learner, token_mean
 from apprentice.engine.optimizer import Optimizer
-from apprentice.episode import Message, Step, shared_length
+from apprentice.episode import Step, shared_length
 from apprentice.errors import UserError, first_line
 from apprentice.recipe import Recipe
 from apprentice.runs import checkpoints
@@ -152,7 +151,7 @@ def _from_files(rollouts: Rollouts) -> Iterator[Demonstration]:
 
 
 def _from_conversation(record: dict[str, Any], chat: ChatFormat, limit: int) -> Demonstration:
-    messages = [_as_templates_take_it(message) for message in record["messages"]]
+    messages = from_openai(record["messages"])
     tools = record.get("tools") or []
     conversation, steps = Conversation(chat), []
     for position, message in enumerate(messages):
@@ -165,17 +164,3 @@ def _from_conversation(record: dict[str, Any], chat: ChatFormat, limit: int) -> 
     if not steps:
         raise ValueError("it has no assistant message")
     return steps
-
-
-def _as_templates_take_it(message: Message) -> Message:
-    """OpenAI's logs hold arguments as JSON text, and content as null or as a list of parts."""
-    if message["role"] not in ("system", "user", "assistant", "tool"):
-        raise ValueError(f"{message['role']!r} is not a role")
-    message = {key: value for key, value in deepcopy(message).items() if value is not None}
-    content = message.get("content", "") if message.get("tool_calls") else message["content"]
-    if isinstance(content, list):
-        content = "".join(part["text"] for part in content)
-    for tool_call in message.get("tool_calls", []):
-        if isinstance(arguments := tool_call["function"]["arguments"], str):
-            tool_call["function"]["arguments"] = json.loads(arguments)
-    return message | {"content": content}

@@ -16,10 +16,12 @@ from apprentice.checks.overlap import shared_tasks
 from apprentice.checks.watch import Watch
 from apprentice.engine.learner import Learner
 from apprentice.episode import Episode
+from apprentice.errors import needs_extra
 from apprentice.recipe import Recipe
 from apprentice.recipe_file import anchored
 from apprentice.report import show_finding
 from apprentice.runs import checkpoints
+from apprentice.runs.dashboards import dashboards
 from apprentice.runs.episode_files import read_episodes
 from apprentice.runs.files import explaining_a_full_disk
 from apprentice.runs.plot import plot_advice_rate, plot_learning_curve
@@ -45,6 +47,8 @@ log = logging.getLogger(__name__)
 
 def train(recipe: Recipe, out: Path) -> Run:
     recipe, out = anchored(recipe, Path.cwd()), out.resolve()
+    if recipe.wandb_project:
+        needs_extra("wandb", "wandb", "wandb_project")
     splits = recipe.split_tasks()
     info = describe(recipe, splits)
     check_destination(out, info)
@@ -89,11 +93,17 @@ class Trainer:
         writer.rewind(self.updates)
         self.watch.recall(run.metrics)
         progress = Progress(recipe).stage("Training", recipe.updates, self.updates)
-        with self.interrupts.saving(partial(self._save, writer)), progress as stage:
+        with (
+            dashboards(run, recipe.wandb_project) as boards,
+            self.interrupts.saving(partial(self._save, writer)),
+            progress as stage,
+        ):
             while self.updates < recipe.updates:
                 if recipe.eval_every and self._is_due(recipe.eval_every, self.updates + 1):
                     self._save(writer)  # an update whose validation fails is made again
                 metrics, episodes = self.update(partial(self._record, writer))
+                for board in boards:
+                    board(metrics)
                 stage.advance(_note(metrics))
                 for finding in metrics.get("findings", []):
                     show_finding(stage.console, finding, episodes)

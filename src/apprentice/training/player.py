@@ -16,9 +16,17 @@ from apprentice.training.episodes import run_episode, score_group
 
 
 class Player:
-    def __init__(self, recipe: Recipe, chat: ChatFormat, agents: AgentLoop, max_prompt_tokens: int):
-        self.recipe, self.chat, self.agents = recipe, chat, agents
+    def __init__(
+        self, recipe: Recipe, chat: ChatFormat | None, agents: AgentLoop, max_prompt_tokens: int
+    ):
+        """A hosted model has no `chat` format."""
+        self.recipe, self._chat, self.agents = recipe, chat, agents
         self.max_prompt_tokens = max_prompt_tokens
+
+    @property
+    def chat(self) -> ChatFormat:
+        assert self._chat is not None
+        return self._chat
 
     def script(
         self,
@@ -49,7 +57,7 @@ class Player:
                 for number in numbers:
                     group, task = number // attempts, tasks[number // attempts]
                     done[number] = await run_episode(
-                        self.recipe, self.chat, self.max_prompt_tokens, task, speaker(number)
+                        self.recipe, self._chat, self.max_prompt_tokens, task, speaker(number)
                     )
                     done[number].group = group
                     members = range(group * attempts, (group + 1) * attempts)

@@ -1,9 +1,12 @@
-"""Episodes whose replies the model samples."""
+"""Episodes whose replies a model samples."""
 
 from __future__ import annotations
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from typing import Any
 
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.engine.sampler import Sampler
@@ -13,10 +16,12 @@ from apprentice.tasks.task import Task
 from apprentice.training.player import Player
 
 
-class Rollouts(Player):
-    def __init__(self, player: Player, sampler: Sampler, max_prompt_tokens: int):
-        super().__init__(player.recipe, player.chat, player.agents, max_prompt_tokens)
-        self.sampler = sampler
+class Collector(Player, ABC):
+    @abstractmethod
+    async def sample(self, turn: Turn, temperature: float, seed: int) -> Step: ...
+
+    def meanwhile(self, until: Future[Any], earlier: Sequence[Episode] = ()) -> None:
+        """What the calling thread does while the episodes run."""
 
     def collect(
         self,
@@ -41,10 +46,7 @@ class Rollouts(Player):
         def speaker(number: int) -> Speaker:
             async def sample(turn: Turn) -> Step:
                 seed = seed_for(self.recipe.seed, key, len(episodes) + number, turn.index)
-                limit = self.recipe.max_turn_tokens
-                step = await asyncio.wrap_future(
-                    self.sampler.submit(turn.prompt_ids, limit, temperature, seed)
-                )
+                step = await self.sample(turn, temperature, seed)
                 step.version = version
                 return step
 
@@ -59,9 +61,41 @@ class Rollouts(Player):
                 await asyncio.to_thread(on_batch, played)
                 episodes.extend(played)
 
-        replies = (step.action_ids for episode in earlier for step in episode.steps)
-        self.agents.run(play_all(), lambda until: self.sampler.serve(until, replies))
+        self.agents.run(play_all(), lambda until: self.meanwhile(until, earlier))
         return episodes
+
+
+class Rollouts(Collector):
+    def __init__(self, player: Player, sampler: Sampler, max_prompt_tokens: int):
+        super().__init__(player.recipe, player.chat, player.agents, max_prompt_tokens)
+        self.sampler = sampler
+
+    async def sample(
+        self,
+        turn: Turn,
+        temperature: float,
+        seed: int,
+        *,
+        longest: int | None = None,
+        top_p: float = 1.0,
+        on_token: Callable[[list[int]], None] = lambda _: None,
+    ) -> Step:
+        """A turn may ask for up to `longest` tokens, which by default is `max_turn_tokens`."""
+
+        def watch(ids: list[int]) -> bool:
+            if not (stops := turn.steering.stops(self.chat, ids)):
+                on_token(ids)
+            return stops
+
+        prompt, usual = turn.prompt_ids + turn.opening, self.recipe.max_turn_tokens
+        room = self.max_prompt_tokens + usual - len(prompt)
+        limit = min(turn.steering.max_tokens or usual, longest or usual, room)
+        return await asyncio.wrap_future(
+            self.sampler.submit(prompt, limit, temperature, seed, top_p, watch)
+        )
+
+    def meanwhile(self, until: Future[Any], earlier: Sequence[Episode] = ()) -> None:
+        self.sampler.serve(until, (s.action_ids for episode in earlier for s in episode.steps))
 
     def _expect(self, more_lanes: int) -> None:
         self.sampler.expect(more_lanes)

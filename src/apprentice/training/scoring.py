@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from apprentice.episode import Episode
 from apprentice.errors import UserError
+from apprentice.openai_client import PREFIX
 from apprentice.recipe import Recipe
 from apprentice.recipe_file import built_in, load_recipe
 from apprentice.runs import checkpoints
@@ -19,39 +21,70 @@ from apprentice.tasks import Splits, Task
 from apprentice.training import memories
 from apprentice.training.baselines import always_ask, baselines, expert_alone, never_ask
 from apprentice.training.evaluation import evaluate
+from apprentice.training.hosted import hosted
 from apprentice.training.rollouts import Rollouts
 from apprentice.training.setup import ready_to_play, start_from_earlier_run
-from apprentice.training.statistics import paired_gain, summarize
+from apprentice.training.statistics import paired_gain, pass_at_k, summarize
 
 log = logging.getLogger(__name__)
 
 
-def evaluate_recipe(recipe: Recipe, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The score of a recipe's model as it is."""
-    recipe = _overridden(recipe, overrides)
-    splits = recipe.split_tasks()
-    tasks = splits.evaluation
-    with ready_to_play(recipe, splits, tasks) as rollouts:
-        start_from_earlier_run(recipe, rollouts.sampler.model)
-        episodes = evaluate(rollouts, tasks, 0, memories.at_start(rollouts.recipe), "the model")
-        return summarize(episodes) | baselines(rollouts, tasks, 0)
+@dataclass(frozen=True)
+class Scored:
+    score: dict[str, Any]
+    episodes: list[Episode]
+    recipe: Recipe
+    splits: Splits
+
+
+def evaluate_recipe(
+    recipe: Recipe, overrides: Mapping[str, Any], k: int = 0, splits: Splits | None = None
+) -> Scored:
+    """The score of a recipe's model as it is, which may be a hosted one."""
+    recipe = overridden(recipe, overrides)
+    splits = splits or recipe.split_tasks()
+    tasks, is_hosted = splits.evaluation, recipe.model.startswith(PREFIX)
+    with hosted(recipe, splits) if is_hosted else ready_to_play(recipe, splits, tasks) as rollouts:
+        if isinstance(rollouts, Rollouts):
+            start_from_earlier_run(recipe, rollouts.sampler.model)
+
+        def play(name: str, attempt: int | None = None) -> list[Episode]:
+            return evaluate(rollouts, tasks, 0, memories.at_start(rollouts.recipe), name, attempt)
+
+        episodes = play("the model")
+        score = _with_pass_at_k(summarize(episodes), play, k)
+        if isinstance(rollouts, Rollouts):
+            score |= baselines(rollouts, tasks, 0)
+    return Scored(score, episodes, recipe, splits)
 
 
 def evaluate_run(
-    run: Run, overrides: Mapping[str, Any], recipe_file: str | None = None, best: bool = False
-) -> dict[str, Any]:
+    run: Run,
+    overrides: Mapping[str, Any],
+    recipe_file: str | None = None,
+    best: bool = False,
+    k: int = 0,
+) -> Scored:
     """A run's score, with `before` for the policy as RL began and the paired `gain`."""
     recipe, splits = _as_trained(run, overrides, recipe_file)
     latest, tasks = run.checkpoint(best), splits.evaluation
     with ready_to_play(recipe, splits, tasks, run.template) as rollouts:
         before, _ = _play_checkpoint(rollouts, run.checkpoint_folder(0), tasks, "before")
         after, update = _play_checkpoint(rollouts, latest, tasks, "after")
-        others = baselines(rollouts, tasks, update)
-    return (
-        summarize(after)
-        | {"before": summarize(before), "gain": paired_gain(before, after)}
-        | others
-    )
+        score = _with_pass_at_k(
+            summarize(after), lambda *how: _play_checkpoint(rollouts, latest, tasks, *how)[0], k
+        )
+        score |= {"before": summarize(before), "gain": paired_gain(before, after)}
+        score |= baselines(rollouts, tasks, update)
+    return Scored(score, after, recipe, splits)
+
+
+def _with_pass_at_k(
+    score: dict[str, Any], play: Callable[[str, int], list[Episode]], k: int
+) -> dict[str, Any]:
+    if k:
+        score["metrics"] |= pass_at_k([play(f"attempt {n + 1}", n) for n in range(k)])
+    return score
 
 
 def evaluate_costs(
@@ -81,19 +114,20 @@ def evaluate_costs(
 
 
 def _play_checkpoint(
-    rollouts: Rollouts, folder: Path, tasks: Sequence[Task], name: str
+    rollouts: Rollouts, folder: Path, tasks: Sequence[Task], name: str, attempt: int | None = None
 ) -> tuple[list[Episode], int]:
     recipe = rollouts.recipe
     update = checkpoints.load(folder, rollouts.sampler.model)["update"]
     trained = memories.of_checkpoint(recipe, folder) if recipe.eval_memory == "trained" else None
-    return evaluate(rollouts, tasks, update, memories.for_evaluation(recipe, trained), name), update
+    memory = memories.for_evaluation(recipe, trained)
+    return evaluate(rollouts, tasks, update, memory, name, attempt), update
 
 
 def _as_trained(
     run: Run, overrides: Mapping[str, Any], recipe_file: str | None
 ) -> tuple[Recipe, Splits]:
-    trained = _recipe_of(run, recipe_file)
-    recipe = _overridden(trained, overrides)
+    trained = recipe_of(run, recipe_file)
+    recipe = overridden(trained, overrides)
     fixed = ["lora_rank", "thinking", "quantize"]
     if recipe.eval_tasks is None:  # another split would put training tasks among the held-out
         fixed += ["seed", "eval_share", "tasks", "stream_field"]
@@ -117,7 +151,7 @@ def _as_trained(
     return recipe, splits
 
 
-def _overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+def overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
     recipe = recipe.with_settings(**overrides)
     for caution in recipe.cautions():
         if caution.split()[0] in overrides:
@@ -125,7 +159,7 @@ def _overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
     return recipe
 
 
-def _recipe_of(run: Run, recipe_file: str | None) -> Recipe:
+def recipe_of(run: Run, recipe_file: str | None) -> Recipe:
     """The run's code from its recipe file, with the settings that it was trained with."""
     info = run.info
     file = recipe_file or info["recipe"]

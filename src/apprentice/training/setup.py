@@ -13,6 +13,7 @@ from apprentice.engine.budgets import budgets_for
 from apprentice.engine.model import Model
 from apprentice.engine.sampler import Sampler
 from apprentice.errors import UserError
+from apprentice.openai_client import PREFIX
 from apprentice.recipe import Recipe
 from apprentice.runs import checkpoints
 from apprentice.runs.run import Run
@@ -42,14 +43,21 @@ def ready_to_script(
     recipe: Recipe, splits: Splits, template: str | None = None
 ) -> Iterator[tuple[Player, Context]]:
     """All but the weights."""
+    if recipe.model.startswith(PREFIX):
+        raise UserError(f"{recipe.model} is a hosted model, which only `apprentice eval` can use.")
     config = loading.load_config(recipe.model)
     chat = loading.load_chat(recipe.model, config, recipe.thinking, template)
-    recipe = recipe.prepare(splits)
-    if not isinstance(recipe, Recipe) or not (recipe.env or recipe.agent):
-        raise UserError("prepare must return a recipe with an env or an agent.")
+    recipe = prepared(recipe, splits)
     context = Context.of(recipe, loading.context_length(config))
     with closing(AgentLoop(recipe)) as agents:
         yield Player(recipe, chat, agents, context.for_prompt), context
+
+
+def prepared(recipe: Recipe, splits: Splits) -> Recipe:
+    recipe = recipe.prepare(splits)
+    if not isinstance(recipe, Recipe) or not (recipe.env or recipe.agent):
+        raise UserError("prepare must return a recipe with an env or an agent.")
+    return recipe
 
 
 def with_model(player: Player, context: Context, lengths: Sequence[tuple[Task, int]]) -> Rollouts:

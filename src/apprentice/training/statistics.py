@@ -56,6 +56,28 @@ def paired_gain(before: Sequence[Episode], after: Sequence[Episode]) -> dict[str
     }
 
 
+def pass_at_k(attempts: Sequence[Sequence[Episode]]) -> dict[str, Any]:
+    """The chance that one of k attempts at a task succeeds, by the unbiased estimator.
+
+    Each of `attempts` has an episode for every task. Unscored episodes are left out.
+    """
+    tasks = [
+        [
+            e.metrics.get("accuracy", e.outcome) >= 1 if e.consultations else e.outcome >= 1
+            for e in episodes
+            if e.outcome is not None
+        ]
+        for episodes in zip(*attempts, strict=True)
+    ]
+    sizes = sorted({len(attempts), *(2**power for power in range(len(attempts).bit_length()))})
+    return {
+        f"pass@{k}": interval(
+            [1 - math.comb(t.count(False), k) / math.comb(len(t), k) for t in tasks if len(t) >= k]
+        )
+        for k in sizes
+    }
+
+
 def batch_metrics(episodes: Sequence[Episode]) -> dict[str, Any]:
     scored = [episode for episode in episodes if episode.outcome is not None]
     steps = [step for episode in scored for step in episode.steps]

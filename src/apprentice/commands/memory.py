@@ -60,40 +60,64 @@ def add(
         entry = Entry("answer", _given(question), _given(answer), stream, scope, corrected=True)
         memory.add([entry])
         memory.save(file)
+        if (served := Run(target).served_memory_file).exists():
+            (memory := Memory.open(served)).add([entry])
+            memory.save(served)
 
 
 @memory_app.command()
 def correct(target: Target, number: Number, text: str) -> None:
     """Replace an answer or a lesson. Later advice will not overwrite it."""
-    _change(target, number, lambda memory: memory.correct(number, _given(text)))
+    _change(target, number, lambda memory, own: memory.correct(own, _given(text)))
 
 
 @memory_app.command()
 def delete(target: Target, number: Number) -> None:
     """Forget an entry."""
-    _change(target, number, lambda memory: memory.delete(number))
+    _change(target, number, Memory.delete)
 
 
-def _change(target: Path, number: int, change: Callable[[Memory], None]) -> None:
+def _change(target: Path, number: int, change: Callable[[Memory, int], None]) -> None:
     """In every checkpoint that has the entry, or the best one would bring it back."""
     with _editing(target) as files:
         latest = Memory.open(files[-1])
         typer.echo(f"Was: {_line(latest.entry(number))}")
         for lesson in latest.lessons_from(latest.entry(number)):
             typer.echo(f"Deleted with it: {_line(lesson)}")
-        for file in files:
+        changed = latest.entry(number)
+        served = Run(target).served_memory_file
+        for file in [*files, *[served] * served.exists()]:
             memory = Memory.open(file)
-            if any(entry.id == number for entry in memory.entries()):
-                change(memory)
-                memory.save(file)
+            for entry in list(memory.entries()):
+                # Once serving has begun, its memory numbers new entries for itself.
+                if _is_copy(entry, changed) if file == served else entry.id == number:
+                    change(memory, entry.id or number)
+                    memory.save(file)
+
+
+def _is_copy(entry: Entry, of: Entry) -> bool:
+    return (entry.kind, entry.key, entry.stream, entry.scope) == (
+        of.kind,
+        of.key,
+        of.stream,
+        of.scope,
+    )
 
 
 @contextmanager
 def _editing(target: Path) -> Iterator[list[Path]]:
-    """A run that is training would overwrite the edit with its next checkpoint."""
+    """A run that is training or serving would overwrite the edit when it next saves."""
     files = _files(target)
-    with claimed(target) if target.is_dir() else nullcontext():
+    serving = Run(target).serving_folder if target.is_dir() else files[0].parent
+    with (
+        claimed(target) if target.is_dir() else nullcontext(),
+        claimed(serving, "serving") if _is_served(serving) else nullcontext(),
+    ):
         yield files
+
+
+def _is_served(folder: Path) -> bool:
+    return folder == Run(folder.parent).serving_folder and Run(folder.parent).journal_file.exists()
 
 
 def _files(target: Path) -> list[Path]:

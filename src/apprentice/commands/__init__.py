@@ -1,0 +1,1 @@
+"""The larger commands. Heavy modules load inside those that need them."""

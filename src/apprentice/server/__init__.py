@@ -1,0 +1,5 @@
+"""All that speaks HTTP: the endpoint for training, the served agent, its inbox, and the viewer."""
+
+from apprentice.server.endpoint import Endpoint, over_http
+
+__all__ = ["Endpoint", "over_http"]

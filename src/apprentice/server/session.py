@@ -1,0 +1,103 @@
+"""One episode's requests, as steps. It runs on the agents' loop."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+
+from apprentice.agents.policy import LimitReached, Policy
+from apprentice.errors import first_line
+from apprentice.seeds import digest
+from apprentice.server.protocol import Answer, ChatRequest, answer_with
+from apprentice.server.web import ApiError
+
+log = logging.getLogger(__name__)
+
+_FREE_DISCONNECTS = 8
+"""Beyond these they use up turns, or a client that always gives up would never end."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What a request's headers say about whether it has been sent before."""
+
+    idempotency_key: str | None = None
+    is_retry: bool = False
+
+
+class Session:
+    def __init__(self, policy: Policy):
+        self.policy = policy
+        self.limit: LimitReached | None = None
+        self.failure: Exception | None = None
+        self._work: list[asyncio.Task[Answer]] = []
+        self._latest: dict[str, asyncio.Task[Answer]] = {}
+        self._waiters: Counter[asyncio.Task[Answer]] = Counter()
+        self._abandoned: Counter[str] = Counter()
+        self._disconnects = 0
+        self._is_closed = False
+
+    async def answer(self, asked: ChatRequest, attempt: Attempt) -> Answer:
+        """A retry gets the reply that was recorded. An equal request without the mark is new."""
+        if self._is_closed:
+            raise ApiError(404, "This episode has ended.")
+        key = attempt.idempotency_key or digest(asked.model_dump_json())
+        is_repeat = bool(attempt.idempotency_key or attempt.is_retry) and key in self._latest
+        if not is_repeat or self._abandoned[key]:
+            self._abandoned[key] -= is_repeat
+            self._work.append(asyncio.create_task(self._act(asked)))
+            self._latest[key] = self._work[-1]
+        work = self._latest[key]
+        self._waiters[work] += 1
+        try:
+            return await asyncio.shield(work)
+        finally:
+            self._waiters[work] -= 1
+            if not self._waiters[work] and work.cancel():  # nobody saw it, so it is no step
+                self._abandoned[key] += 1
+
+    def close(self) -> None:
+        self._is_closed = True
+        for work in self._work:
+            work.cancel()
+
+    async def _act(self, asked: ChatRequest) -> Answer:
+        try:
+            return await answer_with(self.policy, asked)
+        except asyncio.CancelledError:
+            self._disconnects += 1
+            self.policy.turns_left += self._disconnects <= _FREE_DISCONNECTS
+            raise
+        except LimitReached as limit:
+            self.limit = limit
+            raise ApiError(400, f"The episode is over: {limit}.", limit.ending.value) from None
+        except ApiError:
+            raise
+        except Exception as error:
+            self.failure = error
+            raise ApiError(500, first_line(error)) from None
+
+
+def overruled(asked: ChatRequest) -> list[str]:
+    """Settings under which replies would not come from the distribution that is trained."""
+    given = {
+        "temperature": asked.temperature is not None,
+        "top_p": asked.top_p not in (None, 1),
+        "seed": asked.seed is not None,
+    }
+    names = [name for name, is_given in given.items() if is_given] + asked.penalties()
+    for name in names:
+        _say_once(name)
+    return names
+
+
+@cache
+def _say_once(name: str) -> None:
+    log.warning(
+        "The agent's requests set %s, which would bias training, so it is not applied. "
+        "The recipe's temperature, eval_temperature and seed decide how replies are sampled.",
+        name,
+    )

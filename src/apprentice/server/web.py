@@ -1,0 +1,141 @@
+"""What all our servers share: who may call them, how requests are read, and how they fail."""
+
+from __future__ import annotations
+
+import base64
+import hmac
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from apprentice.errors import UserError
+
+Body = TypeVar("Body", bound=BaseModel)
+
+MAX_REQUEST_BYTES = 4 * 2**20
+_LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
+_PAGES = Path(__file__).parent / "pages"
+_HEADERS = {
+    "content-security-policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
+    "cross-origin-resource-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",
+}
+
+
+def api_key() -> str | None:
+    return os.environ.get("APPRENTICE_API_KEY") or None
+
+
+class ApiError(Exception):
+    """An error in OpenAI's shape."""
+
+    def __init__(
+        self, status: int, message: str, code: str | None = None, param: str | None = None
+    ):
+        super().__init__(message)
+        kind = "server_error" if status >= 500 else "invalid_request_error"
+        self.status = status
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+    def response(self) -> Response:
+        headers = {"x-should-retry": "false"}  # another try would fail again, or run tools twice
+        if self.status == 401:  # a browser then asks for the key, as the password
+            headers["www-authenticate"] = 'Basic realm="Apprentice", charset="UTF-8"'
+        return JSONResponse(self.body, self.status, headers)
+
+
+async def read(request: Request, model: type[Body]) -> Body:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_REQUEST_BYTES:
+            raise ApiError(413, f"A request may have {MAX_REQUEST_BYTES // 2**20} MB at most.")
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place, cause = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+        raise ApiError(400, f"{place}: {cause}" if place else cause, param=place or None) from None
+
+
+def check_key(request: Request, key: str) -> None:
+    scheme, _, text = request.headers.get("authorization", "").partition(" ")
+    given = text.strip().encode("latin-1")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            given = base64.b64decode(given).partition(b":")[2]
+    if not hmac.compare_digest(given, key.encode()):
+        raise ApiError(401, "The API key is wrong or missing.", "invalid_api_key")
+
+
+def page(name: str) -> list[BaseRoute]:
+    """The routes of a page at /, and of its scripts and styles."""
+    return [
+        Route("/", lambda _: FileResponse(_PAGES / f"{name}.html")),
+        Mount("/pages", StaticFiles(directory=_PAGES)),
+    ]
+
+
+def application(routes: Sequence[BaseRoute], key: str | None) -> Starlette:
+    def explain(_: Request, error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            error = ApiError(error.status_code, error.detail)
+        return (error if isinstance(error, ApiError) else ApiError(400, str(error))).response()
+
+    expected = (ApiError, UserError, HTTPException, ClientDisconnect)
+    return Starlette(
+        routes=routes,
+        middleware=[Middleware(_Guard, key)],
+        exception_handlers=dict.fromkeys(expected, explain),
+    )
+
+
+class _Guard:
+    def __init__(self, app: ASGIApp, key: str | None):
+        self.app, self.key = app, key
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        app = self.app
+        try:
+            self._check(Request(scope))
+        except ApiError as error:
+            app = error.response()
+        await app(scope, receive, with_headers)
+
+    def _check(self, request: Request) -> None:
+        headers = request.headers
+        # A foreign page can point its own name at this machine. With a key, that gains it nothing.
+        if not self.key and request.url.hostname not in (
+            *_LOOPBACK_NAMES,
+            request.scope["server"][0],
+        ):
+            raise ApiError(403, "Without APPRENTICE_API_KEY, only localhost is served.")
+        is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        is_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
+        origin = headers.get("origin")
+        if (is_foreign and not is_link) or (
+            origin and origin.partition("://")[2] != headers.get("host")
+        ):
+            raise ApiError(403, "Other web pages may not call this server.")
+        if self.key:
+            check_key(request, self.key)
