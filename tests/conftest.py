@@ -1,9 +1,11 @@
+import sys
+
 import pytest
 import tiny
 import torch
 from hypothesis import settings
 
-from apprentice import load_recipe
+from apprentice import cli, load_recipe
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -85,3 +87,15 @@ def quick_retries(monkeypatch):
 @pytest.fixture(scope="session")
 def encoder_folder(tmp_path_factory):
     return tiny.save_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["apprentice", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            cli.main()
+        return stopped.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return run

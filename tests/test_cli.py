@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import apprentice
-from apprentice import Recipe, Run, cli
+from apprentice import Recipe, Run
 from apprentice.terminal import plain
 
 SOUND = """
@@ -17,18 +17,6 @@ def env(task):
 tasks = [{"question": f"Say {n}.", "answer": str(n)} for n in range(4)]
 recipe = Recipe(model="unset", env=env, tasks=tasks)
 """
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["apprentice", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            cli.main()
-        return stopped.value.code, *capsys.readouterr()
-
-    monkeypatch.chdir(tmp_path)
-    return run
 
 
 def test_help_does_not_load_torch():

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pytest
 import scripted
 
 import apprentice
@@ -38,6 +39,17 @@ def test_the_example_environment_plays():
     names = {}
     exec(example("docs/recipes.md", "class Guess"), names)
     assert scripted.episode(["3", "7"], env=lambda _: names["Guess"]({"answer": 7})).reward == 0.9
+
+
+def test_the_example_agent_plays_over_http():
+    pytest.importorskip("openai")
+    names = {}
+    exec(example("docs/your-agent.md", "over_http"), names)
+
+    async def agent(policy, _):
+        return await names["agent"](policy, {"question": "Where?", "answer": "Rome"})
+
+    assert scripted.episode(["Rome"], agent=agent).outcome == 1
 
 
 def test_the_example_algorithm_trains(recipe, out):

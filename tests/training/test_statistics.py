@@ -1,8 +1,11 @@
+from itertools import combinations
+from statistics import fmean
+
 import pytest
 from scipy import stats
 
 from apprentice import Episode
-from apprentice.training.statistics import interval, paired_gain
+from apprentice.training.statistics import interval, paired_gain, pass_at_k
 
 
 @pytest.mark.parametrize("wins", [0, 7, 20])
@@ -20,3 +23,15 @@ def test_a_gain_is_paired_by_task_and_leaves_out_the_unscored():
     )
     expected = stats.ttest_rel(after[:3], before[:3]).confidence_interval()
     assert (got["low"], got["high"], got["n"]) == pytest.approx((*expected, 3))
+
+
+def test_pass_at_k_is_the_share_of_subsets_with_a_success():
+    tasks = [[1, 0, 0, 0, 0], [1, 1, 0, 0.5, None]]
+    attempts = [
+        [Episode(n, outcome=o) for n, o in enumerate(row)] for row in zip(*tasks, strict=True)
+    ]
+    found = pass_at_k(attempts)
+    for k in (1, 2, 4, 5):
+        subsets = (list(combinations([o for o in task if o is not None], k)) for task in tasks)
+        shares = [fmean(1 in subset for subset in own) for own in subsets if own]
+        assert found[f"pass@{k}"]["outcome"] == pytest.approx(fmean(shares))

@@ -88,7 +88,10 @@ async def _chunks(
         yield {"choices": [_choice(delta={"content": piece})]}
         sent, piece = sent + len(piece), await pieces.get()
     answer = _result(work)
-    rest: Json = to_openai(answer.message) | {"role": None, "content": answer.message["content"][sent:]}
+    rest: Json = to_openai(answer.message) | {
+        "role": None,
+        "content": answer.message["content"][sent:],
+    }
     for index, call in enumerate(rest.get("tool_calls", [])):
         call["index"] = index
     yield {"choices": [_choice(delta={key: value for key, value in rest.items() if value})]}

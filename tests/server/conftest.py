@@ -1,0 +1,51 @@
+import shutil
+
+import advised
+import pytest
+
+import apprentice
+
+HELPER = """
+import advised
+
+recipe = advised.recipe(
+    {model!r}, {encoder!r}, tasks=advised.tasks("shoe"), eval_tasks=advised.tasks("size"), updates=0
+)
+"""
+
+
+@pytest.fixture
+def browser():
+    """For one test only, since Playwright keeps an event loop running on its thread."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def tab(browser):
+    page, faults = browser.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda r: r.url.startswith("http://127.0.0.1") or faults.append(r.url))
+    yield page
+    page.close()
+    assert faults == []
+
+
+@pytest.fixture
+def helper(tmp_path, model_folder, encoder_folder, monkeypatch, out):
+    """A run whose agent answers from its memory if it can, and otherwise asks."""
+
+    def choose(prompt, seed):
+        if "Earlier (" in prompt and "Write a short lesson" not in prompt:
+            return "I recall " + prompt.rpartition("Answer: ")[2].split()[0]
+        return advised.always_asking(prompt, seed)
+
+    advised.reply_with(monkeypatch, choose)
+    (file := tmp_path / "helper.py").write_text(
+        HELPER.format(model=model_folder, encoder=encoder_folder)
+    )
+    return apprentice.train(apprentice.load_recipe(file), out)

@@ -1,0 +1,93 @@
+import socket
+import subprocess
+import sys
+
+import advised
+import pytest
+import scripted
+from serving import eventually
+
+import apprentice
+from apprentice import InfrastructureError, ToolEnv, UserError
+from apprentice.tools import MCPClient
+
+pytest.importorskip("mcp")
+
+SERVER = '''
+import os, sys
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("sums")
+
+@server.tool()
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b + int(os.environ.get("BONUS", 0))
+
+@server.tool()
+def fail(badly: bool) -> str:
+    if badly:
+        os._exit(1)
+    raise ValueError
+
+server.run(*(["streamable-http"] if sys.argv[1:] else []), **{"port": int(p) for p in sys.argv[1:]})
+'''
+COMMAND = [sys.executable, "-c", SERVER]
+ADD = '<call>add {"a": 2, "b": 3}'
+
+
+def env_of(client):
+    return lambda _: ToolEnv("Add.", client.tools(), outcome=lambda answer: answer == "105")
+
+
+def test_a_stdio_servers_tool_is_used_in_training(recipe, out, monkeypatch):
+    def choose(prompt, seed):
+        _, called, result = prompt.rpartition("Result: ")
+        return result[:3] if called else (ADD, "guess")[seed % 2]
+
+    advised.reply_with(monkeypatch, choose)
+    with MCPClient(COMMAND, env={"BONUS": "100"}) as client:
+        run = apprentice.train(recipe.with_settings(env=env_of(client), updates=1), out)
+    assert {(e.outcome, e.uses_tools) for e in run.episodes()} == {(1, True), (0, False)}
+    assert run.metrics[0]["grad_norm"] > 0
+    assert "Add two numbers." in advised.prompt(next(run.episodes()).steps[0])
+
+
+def test_mistakes_are_results_and_a_crash_is_an_outage_that_ends(monkeypatch):
+    monkeypatch.setattr("apprentice.agents.calling.RETRY_DELAYS", ())
+    with MCPClient(COMMAND) as client:
+        env = env_of(client)
+        assert (
+            "cannot be reached" in scripted.episode(['<call>fail {"badly": true}'], env=env).error
+        )
+        played = scripted.episode(
+            ['<call>add {"a": 2}', '<call>fail {"badly": false}', ADD, "x"], env=env
+        )
+        with pytest.raises(UserError, match="no tool 'sub', but add, fail"):
+            client.tools("sub")
+    missing, failed, added = scripted.results(played)
+    assert "'b' is a required" in missing and failed.startswith("Error") and added == "5"
+    assert played.steps[0].rewards == {"malformed": -0.1}
+
+
+def test_a_server_over_http():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def is_up():
+        try:
+            return client.tools()
+        except InfrastructureError:
+            return False
+
+    with (
+        subprocess.Popen([*COMMAND, str(port)]) as server,
+        MCPClient(f"http://127.0.0.1:{port}/mcp") as client,
+    ):
+        try:
+            env = ToolEnv("Add.", eventually(is_up), outcome=len)
+            assert scripted.results(scripted.episode([ADD, "x"], env=lambda _: env)) == ["5"]
+        finally:
+            server.kill()
+        server.wait()
+        assert "cannot be reached" in scripted.episode([ADD, "x"], env=lambda _: env).error
