@@ -51,37 +51,23 @@ def by_place(task, episodes):
     return list(range(len(episodes)))
 
 
-@pytest.fixture(scope="module")
-def caller(tmp_path_factory, model_folder):
-    """A tiny model that has learned to make one lookup, and then to answer."""
-    folder = tmp_path_factory.mktemp("caller")
-    call = ToolCall("lookup", {"name": "Al", "field": "city"})
-    recipe = apprentice.load_recipe("quickstart")
-    recipe = recipe.with_settings(
-        model=model_folder,
-        tasks=[recipe.tasks[0] | {"id": f"copy-{n}"} for n in range(4)],
-        eval_limit=1,
-        demonstrator=lambda task: [call, ("Rome", "Oslo")[int(task["id"][-1]) % 2]],
-        lora_rank=0,
-        imitation_batch_size=2,
-        imitation_epochs=60,
-        imitation_learning_rate=1e-2,
-        max_turn_tokens=48,
-        updates=0,
-    )
-    return str(apprentice.train(recipe, folder / "run").export(folder / "model"))
-
-
 @pytest.mark.parametrize(
     ("example", "needs"),
     [("openai", "openai"), ("agents_sdk", "agents"), ("langgraph", "langchain_openai")],
 )
-def test_an_example_makes_a_real_update_on_the_sampled_ids(example, needs, caller, out):
+def test_an_example_makes_a_real_update_on_the_sampled_ids(example, needs, model_folder, out):
+    """A tiny model first learns, through the example, to make one lookup and then to answer."""
     pytest.importorskip(needs)
-    recipe = apprentice.load_recipe(EXAMPLES / f"with_{example}.py").with_settings(
-        model=caller,
-        score_group=lambda _, group: ["Rome" in episode.steps[-1].text for episode in group],
-        imitation_examples=0,
+    recipe = apprentice.load_recipe(EXAMPLES / f"with_{example}.py")
+    call = ToolCall("lookup", {"name": "Al", "field": "city"})
+    recipe = recipe.with_settings(
+        model=model_folder,
+        tasks=[recipe.tasks[0] | {"id": city} for city in ("Rome", "Oslo")],
+        demonstrator=lambda task: [call, task["id"]],
+        score_group=lambda _, group: [sum(e.steps[-1].action_ids) / 100 for e in group],
+        lora_rank=0,
+        imitation_epochs=120,
+        imitation_learning_rate=1e-2,
         eval_limit=1,
         updates=1,
         tasks_per_update=2,
@@ -235,6 +221,25 @@ def test_an_endpoint_takes_only_its_own_key_and_closes_with_its_episode():
 def test_running_out_of_turns_is_scored_though_the_client_raises():
     episode = play(["a"], lambda create, _: [create(user("q")) for _ in range(3)], max_turns=2)
     assert (episode.outcome, episode.ending, len(episode.steps)) == (0, Ending.OUT_OF_TURNS, 2)
+
+
+def test_an_agent_that_shortens_its_history_goes_on():
+    def script(create, _):
+        create(user("q"))
+        with pytest.raises(openai.BadRequestError) as refused:
+            create(user("x" * 5000))
+        assert refused.value.code == "context_length_exceeded"
+        create(user("q"))
+
+    assert play(["a"], script).ending is Ending.FINISHED
+
+
+def test_a_helper_that_a_command_leaves_behind_holds_nothing_up():
+    @over_http
+    async def agent(endpoint, task):
+        raise ValueError(await endpoint.run(["sh", "-c", "sleep 99 & echo done"]))
+
+    assert "ValueError: done" in scripted.episode(["a"], agent=agent, episode_timeout=9).error
 
 
 def test_an_agent_that_never_calls_is_not_scored():

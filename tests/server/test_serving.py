@@ -10,12 +10,14 @@ from urllib.parse import urlsplit
 import advised
 import pytest
 import torch
+from scripted import CHAT
 from serving import eventually, send, served, user
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import apprentice
 from apprentice import UserError
 from apprentice.server.hosting import Server
+from apprentice.training.imitation import _from_conversation
 
 openai = pytest.importorskip("openai")
 
@@ -236,8 +238,8 @@ def test_questions_and_memory_survive_restarts(helper, command):
 
 
 def test_edits_to_a_runs_memory_reach_the_served_one(helper, command):
-    with served(helper, expert=None) as (_, service):
-        service.memory.save(helper.served_memory_file)
+    with served(helper):
+        pass
     command("memory", "add", helper.path, "red hat", "attic")
     assert "attic" in command("memory", "list", helper.served_memory_file)[1]
     command("memory", "delete", helper.path, 1)
@@ -261,6 +263,18 @@ def test_feedback_becomes_tasks_and_demonstrations_that_train(run, recipe, comma
     again = recipe.with_settings(**files, demonstrator=None, imitation_examples=None, updates=1)
     assert "untrained" in apprentice.train(again, tmp_path / "again").summary
     assert "already exists" in command("harvest", run.path, "next")[2]
+
+
+def test_earlier_turns_are_neither_imitated_nor_cut_from_their_task(run, command, tmp_path):
+    history = [*user("France?"), {"role": "assistant", "content": "Lyon"}, *user("No. Italy?")]
+    with served(run) as (url, _):
+        for model in ("run", "run-agent"):
+            reply = ask(url, "", model, messages=history)[1]
+            send(f"{url}/v1/feedback", {"id": reply["id"], "answer": "Rome"})
+    assert "0 became tasks and 2" in command("harvest", run.path, "next")[1]
+    for line in (tmp_path / "next/demonstrations.jsonl").open():
+        steps = _from_conversation(json.loads(line), CHAT, 999)
+        assert [CHAT.template.decode(step.action_ids[:-1]) for step in steps] == ["Rome"]
 
 
 def test_in_a_chat_the_user_is_the_expert(helper, command, monkeypatch):

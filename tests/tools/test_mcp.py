@@ -1,11 +1,14 @@
 import socket
 import subprocess
 import sys
+import threading
 
 import advised
 import pytest
 import scripted
+import uvicorn
 from serving import eventually
+from starlette.responses import Response
 
 import apprentice
 from apprentice import InfrastructureError, ToolEnv, UserError
@@ -68,6 +71,34 @@ def test_mistakes_are_results_and_a_crash_is_an_outage_that_ends(monkeypatch):
     missing, failed, added = scripted.results(played)
     assert "'b' is a required" in missing and failed.startswith("Error") and added == "5"
     assert played.steps[0].rewards == {"malformed": -0.1}
+
+
+def test_a_busy_servers_refusal_is_an_outage_and_not_a_result():
+    from mcp.server.mcpserver import MCPServer
+
+    tools, statuses = MCPServer("sums"), []
+
+    @tools.tool()
+    def add(a: int, b: int) -> int:
+        return a + b
+
+    inner = tools.streamable_http_app()
+
+    async def app(scope, receive, send):
+        busy = statuses and scope.get("method") == "POST"
+        await (Response(status_code=statuses.pop()) if busy else inner)(scope, receive, send)
+
+    server = uvicorn.Server(uvicorn.Config(app, port=0, log_config=None))
+    threading.Thread(target=server.run, daemon=True).start()
+    eventually(lambda: server.started)
+    with MCPClient(
+        f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}/mcp"
+    ) as client:
+        env = ToolEnv("Add.", client.tools(), outcome=len)
+        statuses.append(503)
+        assert scripted.results(scripted.episode([ADD, "x"], env=lambda _: env)) == ["5"]
+    server.should_exit = True
+    assert not statuses
 
 
 def test_a_server_over_http():

@@ -19,6 +19,7 @@ from apprentice.settings import READ_BY_SERVING, Settings
 RunFolder = Annotated[Path, typer.Argument(help="A run folder.")]
 Host = Annotated[str, typer.Option(help="Any address but loopback needs APPRENTICE_API_KEY.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
+Record = Annotated[bool, typer.Option(help="Keep replies, for feedback and harvest.")]
 
 
 def view(
@@ -47,7 +48,7 @@ def serve(
     own_expert: Annotated[
         bool, typer.Option("--own-expert", help="Ask the recipe's expert, not the inbox.")
     ] = False,
-    record: Annotated[bool, typer.Option(help="Keep replies, for feedback and harvest.")] = True,
+    record: Record = True,
 ) -> None:
     """Serve the trained model, and the whole agent, behind an OpenAI-compatible API."""
     from apprentice.server.hosting import Server
@@ -74,6 +75,7 @@ def chat(
     overrides: Overrides = None,
     recipe: RecipeFile = None,
     best: Best = False,
+    record: Record = True,
 ) -> None:
     """Talk to the trained agent. You are its expert."""
     source, settings = Run.open(run), _settings(overrides)
@@ -84,7 +86,10 @@ def chat(
     from apprentice.server.serving import keep_working, loaded
 
     expert = "recipe" if settings.get("expert") else "terminal"
-    with _until_stopped(), loaded(source, settings, recipe, best, expert=expert) as service:
+    with (
+        _until_stopped(),
+        loaded(source, settings, recipe, best, expert=expert, records=record) as service,
+    ):
         keep_working(service, converse(service, bare, fields))
 
 

@@ -25,6 +25,7 @@ class Deployed:
         """`earlier` is what the caller sent before the question."""
         self.recipe, self.earlier = recipe, earlier
         self.last_reply: Reply | None = None
+        self.has_run_out = False
         self.tools: list[ToolSchema] = []
         self.missing: list[str] = []
         """Fields that the task lacks. A tool's failure to find one would not end the episode."""
@@ -73,7 +74,9 @@ class _Continuing:
         deployed.tools[:] = schemas(options.get("tools", ()))
         if deployed.earlier:
             messages = _joined(deployed.earlier, messages)
+        deployed.has_run_out = True
         reply: Reply = await self._policy.act(messages, **options)
+        deployed.has_run_out = False
         if options.get("uses_turn", True):
             deployed.last_reply = reply
         return reply

@@ -6,12 +6,9 @@ import asyncio
 import contextvars
 import os
 import secrets
-import signal
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import suppress
 from functools import cache
-from subprocess import PIPE
 from typing import Any
 
 from starlette.requests import Request
@@ -21,6 +18,8 @@ from starlette.routing import Route
 from apprentice.agents.calling import call
 from apprentice.agents.policy import Policy
 from apprentice.episode import Outcome
+from apprentice.errors import InfrastructureError
+from apprentice.server.commands import output_of
 from apprentice.server.completions import model_list, respond
 from apprentice.server.hosting import Server, on_loop
 from apprentice.server.protocol import Answer, ChatRequest
@@ -55,30 +54,10 @@ class Endpoint:
 
     async def run(self, command: Sequence[str | os.PathLike[str]], input: str = "") -> str:
         """Run an agent in another process, and return what it prints. No shell is involved."""
-        if isinstance(command, str):
-            raise TypeError('a command is a list, such as ["node", "agent.js"]')
-        direct = ",".join(
-            filter(None, [os.environ.get("NO_PROXY"), os.environ.get("no_proxy"), "127.0.0.1"])
-        )
-        variables = {"OPENAI_BASE_URL": self.base_url, "OPENAI_API_KEY": self.api_key}
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=PIPE,
-            env=os.environ | variables | {"NO_PROXY": direct, "no_proxy": direct},
-            start_new_session=True,
-        )
-        try:
-            printed, complaints = await process.communicate(input.encode())
-        finally:
-            with suppress(ProcessLookupError):  # with all that it started
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
-        if process.returncode:
-            cause = complaints[-4000:].decode(errors="replace")
-            raise RuntimeError(f"{command[0]} exited with {process.returncode}:\n{cause}")
-        return printed.decode(errors="replace").strip()
+        exempt = (os.environ.get("NO_PROXY"), os.environ.get("no_proxy"), "127.0.0.1")
+        variables = dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, exempt)))
+        variables |= {"OPENAI_BASE_URL": self.base_url, "OPENAI_API_KEY": self.api_key}
+        return await output_of(command, input, os.environ | variables)
 
     async def _answer(self, asked: ChatRequest, attempt: Attempt) -> Answer:
         started = threading.Event()
@@ -111,6 +90,8 @@ def over_http(
         _open[endpoint._name], session = endpoint, endpoint._session
         try:
             outcome: Outcome = await call(agent, endpoint, task)
+        except InfrastructureError:
+            raise
         except Exception as error:
             # Running out of turns is the agent's doing, so it must not escape as unscored.
             if cause := session.failure or session.limit:
@@ -124,7 +105,9 @@ def over_http(
         if session.limit:
             policy.episode.ending = session.limit.ending
         elif not policy.episode.steps:
-            raise ValueError("the agent never called its endpoint: is base_url set?")
+            raise session.refusal or ValueError(
+                "the agent never called its endpoint: is base_url set?"
+            )
         return outcome
 
     return play

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from apprentice.chat.messages import assistant_message
+from apprentice.episode import Message
 from apprentice.errors import UserError
 from apprentice.runs.files import atomically
 from apprentice.runs.run import Run
@@ -40,7 +41,15 @@ def harvest(run: Run, folder: Path, min_score: float) -> Counter[str]:
                     counts["tasks"] += 1
                 # Imitating the expert's answer would teach the agent to guess where it should ask.
                 if prompt and not served.by_expert and (reply["content"] or "tool_calls" in reply):
-                    shown = {"messages": [*prompt, reply], "tools": served.tools}
+                    own = 1 if correction else served.own_replies
+                    shown = {"messages": _weighted([*prompt, reply], own), "tools": served.tools}
                     demonstrations.write(json.dumps(shown) + "\n")
                     counts["demonstrations"] += 1
     return counts
+
+
+def _weighted(messages: list[Message], approved: int) -> list[Message]:
+    """Only the last replies were approved. Those before them are context."""
+    for message in [m for m in messages if m["role"] == "assistant"][:-approved]:
+        message["weight"] = 0
+    return messages

@@ -45,9 +45,12 @@ class Asking:
 @dataclass(frozen=True)
 class Served:
     task: dict[str, Any]
+    """Empty if the question does not stand without the turns before it."""
     messages: list[Message]
     """The last prompt as the model read it, and the reply that the caller got."""
     tools: list[ToolSchema]
+    own_replies: int = 1
+    """How many of the last assistant messages belong to this request."""
     by_expert: bool = False
 
 

@@ -76,8 +76,9 @@ class Service:
                 if not self.inbox.held[number]:
                     try:
                         await self._learn(question, advice)
-                        self.journal.mark(number, delivered=False)
-                    except (UserError, OSError) as error:
+                        # With a memory, that alone holds the answer, so that it can be deleted.
+                        self.journal.mark(number, delivered=bool(self.memory))
+                    except Exception as error:
                         log.warning(
                             "The answer to question %d is not stored yet. %s", number, error
                         )
@@ -90,8 +91,8 @@ class Service:
         answer = await answer_with(Policy(episode, rollouts.chat, speaker, 1, room), asked)
         for tool_call in answer.message.get("tool_calls", []):  # no two turns may share an id
             tool_call["id"] = f"{random.getrandbits(36):09x}"
-        questions = [m["content"] for m in episode.messages if m["role"] == "user"]
-        task = {self.recipe.question_field: questions[-1]} if questions else {}
+        question, *later = episode.messages[:-1]
+        task = {} if later else {self.recipe.question_field: question["content"]}
         return answer, Served(task, episode.messages, asked.offered())
 
     async def _as_agent(self, asked: ChatRequest) -> tuple[Answer, Served]:
@@ -117,8 +118,8 @@ class Service:
             inbox.release(learned)
         self._check(episode, agent.missing)
         reply = agent.last_reply
-        gave_up = reply is None or episode.ending in (Ending.OUT_OF_TURNS, Ending.OUT_OF_CONTEXT)
-        said = assistant_message("" if gave_up or not reply else reply.text.strip())
+        gave_up = agent.has_run_out or not reply or bool(reply.calls)
+        said = assistant_message(reply.text.strip() if reply and not gave_up else "")
         answer = Answer(
             said,
             gave_up or episode.ending is Ending.CUT_OFF,
@@ -127,7 +128,12 @@ class Service:
         )
         last = next((turn for turn in reversed(turns) if turn.uses_turn), Turn(0, [], [], []))
         by_expert = any(consultation.is_final for consultation in episode.consultations)
-        return answer, Served(task, [*last.messages, said], last.tools, by_expert)
+        own = sum(m["role"] == "assistant" for m in last.messages)
+        own -= sum(m["role"] == "assistant" for m in earlier)
+        own = 1 if episode.consultations else own + 1
+        return answer, Served(
+            {} if earlier else task, [*last.messages, said], last.tools, own, by_expert
+        )
 
     async def _task(self, question: str, fields: dict[str, Any]) -> dict[str, Any]:
         make = self.recipe.task_from_question

@@ -14,7 +14,6 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from apprentice.advice.experts import Advice
-from apprentice.advice.memory import Memory
 from apprentice.errors import UserError
 from apprentice.runs import checkpoints
 from apprentice.runs.run import Run
@@ -79,11 +78,7 @@ def loaded(
     ):
         rollouts = with_model(player, context, [])
         checkpoints.load(folder, rollouts.sampler.model)
-        memory = memories.of_checkpoint(recipe, folder)
-        if memory:
-            is_new = not run.served_memory_file.exists()
-            memory = memory.as_start() if is_new else Memory.open(run.served_memory_file)
-            memory.vectors(["The encoder loads."])
+        memory = memories.for_serving(recipe, folder, run.served_memory_file)
         chosen = {"inbox": None, "terminal": "terminal", "recipe": recipe.expert}[expert]
         yield Service(run, rollouts, memory, journal, chosen, records)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from apprentice.agents.policy import LimitReached, Policy
+from apprentice.episode import Ending
 from apprentice.errors import first_line
 from apprentice.seeds import digest
 from apprentice.server.protocol import Answer, ChatRequest, answer_with
@@ -33,7 +34,9 @@ class Session:
         self.policy = policy
         self.limit: LimitReached | None = None
         self.failure: Exception | None = None
-        self._work: list[asyncio.Task[Answer]] = []
+        self.refusal: ApiError | None = None
+        self._work: dict[asyncio.Task[Answer], int] = {}
+        """Each with the number of questions that the expert had been asked before it."""
         self._latest: dict[str, asyncio.Task[Answer]] = {}
         self._waiters: Counter[asyncio.Task[Answer]] = Counter()
         self._abandoned: Counter[str] = Counter()
@@ -48,15 +51,17 @@ class Session:
         is_repeat = bool(attempt.idempotency_key or attempt.is_retry) and key in self._latest
         if not is_repeat or self._abandoned[key]:
             self._abandoned[key] -= is_repeat
-            self._work.append(asyncio.create_task(self._act(asked)))
-            self._latest[key] = self._work[-1]
+            self._latest[key] = asyncio.create_task(self._act(asked))
+            self._work[self._latest[key]] = len(self.policy.episode.consultations)
         work = self._latest[key]
         self._waiters[work] += 1
         try:
             return await asyncio.shield(work)
         finally:
             self._waiters[work] -= 1
-            if not self._waiters[work] and work.cancel():  # nobody saw it, so it is no step
+            # A reply that nobody saw is no step. Asking the expert already is, so a retry joins it.
+            has_asked = len(self.policy.episode.consultations) > self._work[work]
+            if not (self._waiters[work] or has_asked) and work.cancel():
                 self._abandoned[key] += 1
 
     def close(self) -> None:
@@ -66,19 +71,26 @@ class Session:
 
     async def _act(self, asked: ChatRequest) -> Answer:
         try:
-            return await answer_with(self.policy, asked)
+            answer = await answer_with(self.policy, asked)
         except asyncio.CancelledError:
             self._disconnects += 1
             self.policy.turns_left += self._disconnects <= _FREE_DISCONNECTS
             raise
         except LimitReached as limit:
             self.limit = limit
-            raise ApiError(400, f"The episode is over: {limit}.", limit.ending.value) from None
-        except ApiError:
+            code = (
+                "context_length_exceeded" if limit.ending is Ending.OUT_OF_CONTEXT else "max_turns"
+            )
+            raise ApiError(400, f"The episode is {limit}.".replace("_", " "), code) from None
+        except ApiError as error:
+            self.refusal = error
             raise
         except Exception as error:
             self.failure = error
             raise ApiError(500, first_line(error)) from None
+        if self.policy.turns_left:
+            self.limit = None  # the agent has shortened its history, and goes on
+        return answer
 
 
 def overruled(asked: ChatRequest) -> list[str]:

@@ -97,11 +97,14 @@ def application(routes: Sequence[BaseRoute], key: str | None) -> Starlette:
             error = ApiError(error.status_code, error.detail)
         return (error if isinstance(error, ApiError) else ApiError(400, str(error))).response()
 
+    def failed(_: Request, error: Exception) -> Response:
+        return ApiError(500, f"{type(error).__name__}: the server's log has the cause.").response()
+
     expected = (ApiError, UserError, HTTPException, ClientDisconnect)
     return Starlette(
         routes=routes,
         middleware=[Middleware(_Guard, key)],
-        exception_handlers=dict.fromkeys(expected, explain),
+        exception_handlers={**dict.fromkeys(expected, explain), Exception: failed},
     )
 
 

@@ -79,7 +79,8 @@ class MCPClient:
         if isinstance(self._server, str):
             # A tool's own deadline is `tool_timeout`.
             timeout = httpx2.Timeout(_SECONDS_TO_CONNECT, read=None)
-            http = httpx2.AsyncClient(headers=self._headers, timeout=timeout)
+            hooks = {"response": [_refuse_outages]}
+            http = httpx2.AsyncClient(headers=self._headers, timeout=timeout, event_hooks=hooks)
             await stack.enter_async_context(http)
             transport = streamable_http_client(self._server, http_client=http)
         else:
@@ -146,6 +147,14 @@ class _Connection:
         self.is_lost = True
         with suppress(InvalidStateError):
             self._closing.set_result(None)
+
+
+async def _refuse_outages(response: Any) -> None:
+    """The SDK would report these as a call's own failure, for the model to read."""
+    status, request = response.status_code, response.request
+    has_expired = status == 404 and "mcp-session-id" in request.headers
+    if request.method == "POST" and (status in (401, 403, 429) or status > 500 or has_expired):
+        response.raise_for_status()
 
 
 def _outage(error: BaseException) -> InfrastructureError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -20,6 +21,8 @@ from apprentice.training import memories
 from apprentice.training.agent_loop import AgentLoop
 from apprentice.training.rollouts import Collector
 from apprentice.training.setup import prepared
+
+log = logging.getLogger(__name__)
 
 _RETRIES = 5
 
@@ -44,17 +47,26 @@ class HostedRollouts(Collector):
         super().__init__(recipe, None, agents, 2**31)
         self.client: Any = openai.AsyncOpenAI(**options, max_retries=_RETRIES)
         self._fatal: str | None = None
+        self._takes_temperature = True
 
     async def sample(self, turn: Turn, temperature: float, seed: int) -> Step:
         import openai
 
         if self._fatal:  # every other request would fail in the same way
             raise UserError(self._fatal)
+        sampling = {"temperature": temperature} if self._takes_temperature else {}
         try:
             completion = await self.client.chat.completions.create(
-                **self._request(turn), temperature=temperature
+                **self._request(turn), **sampling
             )
         except openai.OpenAIError as error:
+            if sampling and getattr(error, "param", None) == "temperature":
+                if self._takes_temperature:
+                    log.warning(
+                        "%s refuses a temperature, so it samples at its own.", self.recipe.model
+                    )
+                self._takes_temperature = False
+                return await self.sample(turn, temperature, seed)
             if getattr(error, "code", None) == "context_length_exceeded" and turn.index:
                 raise LimitReached(Ending.OUT_OF_CONTEXT) from None
             message = f"{self.recipe.model} failed: {without_key(error, self.client.api_key)}"

@@ -159,8 +159,10 @@ def _from_conversation(record: dict[str, Any], chat: ChatFormat, limit: int) -> 
             prompt_ids = conversation.fit(messages[:position], tools, limit)[1]
             if len(prompt_ids) > limit:
                 raise ValueError(f"a prompt takes {len(prompt_ids)} tokens, and only {limit} fit")
-            steps.append(weighted(Step(prompt_ids, chat.template.encode_reply(message, tools))))
-            conversation.read(prompt_ids, steps[-1].action_ids, tools)
+            step = weighted(Step(prompt_ids, chat.template.encode_reply(message, tools)))
+            conversation.read(prompt_ids, step.action_ids, tools)
+            if message.get("weight") != 0:
+                steps.append(step)
     if not steps:
         raise ValueError("it has no assistant message")
     return steps

@@ -35,6 +35,16 @@ def for_evaluation(settings: Settings, trained: Memory | None) -> Memory | None:
     return at_start(settings)
 
 
+def for_serving(settings: Settings, checkpoint: Path, file: Path) -> Memory | None:
+    if not settings.memory:
+        return None
+    if not file.exists():
+        _open(checkpoint / MEMORY_FILE, settings).as_start().save(file)
+    memory = _open(file, settings)
+    memory.vectors(["The encoder loads."])
+    return memory
+
+
 def check(settings: Settings, splits: Splits) -> None:
     """Find what would stop the memory or the expert, before any weights are read."""
     tasks = [*splits.train, *splits.validation, *splits.evaluation]
