@@ -16,7 +16,7 @@ from apprentice.algorithms.advantages import gae, step_rewards
 from apprentice.episode import shared_length
 from apprentice.recipe_file import parse_overrides
 from apprentice.recipes import quickstart
-from apprentice.training import loop
+from apprentice.training import learning
 from apprentice.training.update import Updater
 
 LAMBDA = 0.95
@@ -80,7 +80,7 @@ def run_all(recipe, seeds, out):
         for name, settings in VARIANTS.items():
             folder = out / f"{name.replace(',', '').replace(' ', '-')}-{seed}"
             updater = FeedbackValuingUpdater if "advantage" in settings else Updater
-            with patch.object(loop, "Updater", updater):
+            with patch.object(learning, "Updater", updater):
                 runs[name].append(apprentice.train(imitated.with_settings(**settings), folder))
     return runs
 

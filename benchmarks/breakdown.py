@@ -35,7 +35,7 @@ def timed_parts(trainer):
     with ExitStack() as stack:
         stack.enter_context(timing(sampler, "_step", kind_of_pass))
         stack.enter_context(timing(sampler, "_collect", lambda: "Tools"))  # templates too
-        stack.enter_context(timing(trainer.updater.learner, "backward", lambda: "Forward"))
+        stack.enter_context(timing(trainer.learning.updater.learner, "backward", lambda: "Forward"))
         stack.enter_context(timing(torch.Tensor, "backward", lambda: "Backward"))
         started = now()
         yield seconds

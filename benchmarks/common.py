@@ -10,11 +10,9 @@ from multiprocessing import get_context
 
 import torch
 
-from apprentice.engine.learner import Learner
 from apprentice.training.imitation import Imitation, demonstrations
 from apprentice.training.loop import Trainer
-from apprentice.training.setup import ready_to_play
-from apprentice.training.update import Updater
+from apprentice.training.rig import ready_to_train
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -53,12 +51,12 @@ def print_table(rows):
 def trainer_for(recipe):
     """The real training loop, after imitation. Without that, no reply stops before its limit."""
     splits = recipe.split_tasks()
-    with ready_to_play(recipe, splits, []) as rollouts:
-        trainer, recipe = Trainer(rollouts, splits), rollouts.recipe
-        if recipe.imitates:
+    with ready_to_train(recipe, splits, []) as rig:
+        trainer, rollouts = Trainer(rig, splits), rig.rollouts
+        if rollouts.recipe.imitates:
             shown = demonstrations(rollouts, trainer.advisor, trainer._to_show, len(splits.train))
-            Imitation(recipe, Learner(trainer.model, trainer.batch_tokens), shown).run()
+            Imitation(rollouts.recipe, rig.learning, shown).run()
         else:
             rollouts.sampler.stop_ids = ()
-        trainer.updater = Updater(recipe, trainer.model, trainer.batch_tokens)
+        rig.learning.begin_rl()
         yield trainer

@@ -40,8 +40,8 @@ def ours(workload):
         parts, metrics, episodes = update(recipe.tasks_per_update)
         assert not metrics["unscored"]
         steps = [step for episode in episodes for step in episode.steps]
-        memory, (tokens, work) = peak_gb(), operations(trainer.model, steps)
-        rate, seconds = matrix_rate(trainer.model), parts.total()
+        memory, (tokens, work) = peak_gb(), operations(trainer.learning.model, steps)
+        rate, seconds = matrix_rate(trainer.learning.model), parts.total()
         facts = {
             "Episodes": len(episodes),
             "Distinct tokens": tokens,
@@ -52,12 +52,14 @@ def ours(workload):
         }
         sides = {"Apprentice": (seconds, memory)}
         if idle := sum(not any(any(s.advantages) for s in e.steps) for e in episodes):
-            trainer.updater.recipe = trainer.updater.recipe.with_settings(loss=None)
+            trainer.learning.updater.recipe = trainer.learning.updater.recipe.with_settings(
+                loss=None
+            )
             started = now()
-            trainer.updater.update(episodes, trainer.updates)
+            trainer.learning.updater.update(episodes, trainer.updates)
             skipping = metrics["seconds_sampling"] + now() - started
             sides[f"Apprentice, skipping {idle} with zero advantage"] = skipping, peak_gb()
-            trainer.updater.recipe = trainer.recipe
+            trainer.learning.updater.recipe = trainer.recipe
         if workload.scales:
             more = update(10 * recipe.tasks_per_update)[0].total()
             sides["Apprentice, ten times the episodes"] = more, peak_gb()

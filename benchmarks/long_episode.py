@@ -43,7 +43,9 @@ def measure(steps):
         trainer.tasks = iter([Task(0, {"steps": 1}), Task(1, {"steps": steps})])
         trainer.update()
         # The process's peak would hide a short episode behind what loading and sampling took.
-        weights = {p.untyped_storage().data_ptr() for p in trainer.model.network.parameters()}
+        weights = {
+            p.untyped_storage().data_ptr() for p in trainer.learning.model.network.parameters()
+        }
         kept = {}
 
         def note(tensor):

@@ -12,7 +12,6 @@ from common import print_table
 from apprentice import Run
 from apprentice.advice.advisor import Advisor, varied
 from apprentice.recipes import productqa
-from apprentice.runs import checkpoints
 from apprentice.runs.episode_files import read_episodes, write_episodes
 from apprentice.tasks.streams import by_stream
 from apprentice.training import memories
@@ -27,7 +26,7 @@ def played(run, rollouts, recipe, name, tasks, update=None, away=False, **change
     file = run.path / "study" / f"{name}.jsonl"
     if not file.exists():
         folder = run.checkpoint() if update is None else run.checkpoint_folder(update)
-        checkpoints.load(folder, rollouts.sampler.model)
+        rollouts.load(folder)
         rollouts.recipe = recipe = recipe.with_settings(**changes).prepare(None)
         if away:
             alone = [varied(t, is_away=True) for t in Advisor(recipe, tasks, None).brief(tasks)]

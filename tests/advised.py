@@ -7,7 +7,7 @@ import scripted
 from apprentice import Recipe, ToolEnv
 from apprentice.rewards import exact_match
 from apprentice.training.loop import Trainer
-from apprentice.training.setup import ready_to_play
+from apprentice.training.rig import ready_to_train
 
 ASK = "<call>ask_expert {}"
 
@@ -70,5 +70,5 @@ def play(trainer, count=1):
 @contextmanager
 def trainer(recipe):
     splits = recipe.split_tasks()
-    with ready_to_play(recipe, splits, []) as rollouts:
-        yield Trainer(rollouts, splits)
+    with ready_to_train(recipe, splits, []) as rig:
+        yield Trainer(rig, splits)

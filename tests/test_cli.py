@@ -82,7 +82,7 @@ def test_paths_are_relative_to_the_recipe_or_for_set_to_the_working_folder(
         ("temperature=nan", "temperature"),
         ("algorithm=magic", "Choose from gigpo, grpo"),
         ("updates", "key=value"),
-        ("workers=2", "workers"),
+        ("workers=0", "workers"),
         ("model=./nowhere", "nowhere does not exist"),
         ("model=.", "Cannot load the model"),
         ("tasks=nothing.csv", "No file"),

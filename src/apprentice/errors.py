@@ -15,6 +15,10 @@ class InfrastructureError(Exception):
     """
 
 
+class WorkerLost(Exception):
+    """A process that a run cannot do without has died."""
+
+
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote in one of ours."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -37,6 +37,13 @@ def _as_list(value: object) -> list[Any]:
     return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
 
 
+def _differ(new: object, old: object) -> bool:
+    try:
+        return bool(new is not old and new != old)
+    except ValueError:  # arrays
+        return True
+
+
 Sources = Annotated[SkipValidation[Any], BeforeValidator(_as_list)]
 """Records, files and `hf:` data sets. One of them is kept as a list of one."""
 
@@ -67,6 +74,7 @@ class Recipe(Settings):
     task_from_question: Callable[[str], Record | Awaitable[Record]] | None = None
 
     _file: Path | None = PrivateAttr(None)
+    _changed: frozenset[str] = PrivateAttr(frozenset())
 
     def prepare(self, splits: Splits) -> Self:
         """The recipe to run, once the settings are final and the tasks are read."""
@@ -80,7 +88,15 @@ class Recipe(Settings):
     def with_settings(self, **changes: Any) -> Self:
         changed = super().with_settings(**changes)
         changed._file = self._file
+        differing = {
+            name for name in changes if _differ(getattr(changed, name), getattr(self, name))
+        }
+        changed._changed = self._changed | differing
         return changed
+
+    def changes(self) -> dict[str, Any]:
+        """The settings that are no longer those of its file."""
+        return {name: getattr(self, name) for name in self._changed}
 
     def plain_settings(self) -> dict[str, Any]:
         """The settings that are JSON data and no secret, a subclass's included."""
@@ -106,6 +122,10 @@ class Recipe(Settings):
             None if self.eval_tasks is None else Task.read(self.eval_tasks, self.reader),
             self,
         )
+
+    def splits_to_prepare(self) -> Splits:
+        """Away from the loop, only a recipe that builds something from its tasks needs them."""
+        return self.split_tasks() if self.prepares else Splits([], [], [], [])
 
     @property
     def prepares(self) -> bool:
@@ -160,6 +180,8 @@ class Recipe(Settings):
         if not self.expert:
             names = ("advice_cost", "advice_cost_range", "memory_bonus")
             idle |= dict.fromkeys(names, "there is no expert")
+        if not self.is_off_policy:
+            idle["importance_cap"] = "every sample is fresh"
         if not self.memory:
             idle |= dict.fromkeys(_MEMORY_SETTINGS, "memory is off")
         if self.memory and not (self.expert or self.start_memory):
@@ -197,6 +219,16 @@ class Recipe(Settings):
             )
         if self.advice_cost_range and self.advice_cost_range[0] > self.advice_cost_range[1]:
             raise ValueError("advice_cost_range is [lowest, highest].")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_spread(self) -> Self:
+        if self.quantize and (self.workers > 1 or self.vllm_url):
+            raise ValueError("quantize cannot go with several workers or vllm_url.")
+        if self.expert == "terminal" and self.rollout_workers:
+            raise ValueError("Rollout workers cannot ask at the terminal. Set rollout_workers=0.")
+        if not self.concurrency:
+            raise ValueError("max_concurrent_episodes is less than one for each rollout worker.")
         return self
 
     @model_validator(mode="after")

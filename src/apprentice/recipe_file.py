@@ -40,7 +40,7 @@ def load_recipe(name_or_file: str | Path) -> Recipe:
     if not isinstance(recipe, Recipe):
         raise UserError(f"{file} must define `recipe = Recipe(...)`.")
     recipe = anchored(recipe, file.parent)
-    recipe._file = file
+    recipe._file, recipe._changed = file, frozenset()
     return recipe
 
 

@@ -36,6 +36,12 @@ FREE_ON_RESUME = frozenset(
         "episode_timeout",
         "max_unscored",
         "wandb_project",
+        "workers",
+        "rollout_workers",
+        "ray_address",
+        "vllm_url",
+        "max_staleness",
+        "importance_cap",
     }
 )
 """These say how far and by what means a run goes, not what it learns."""
@@ -44,7 +50,7 @@ READ_BY_EVALUATION = frozenset(
     """model start_from thinking lora_rank quantize
     seed context context_turns max_turns max_turn_tokens
     max_context_tokens tool_timeout episode_timeout max_unscored eval_share eval_limit
-    eval_temperature device dtype batch_tokens cache_gb max_concurrent_episodes workers
+    eval_temperature device dtype batch_tokens cache_gb max_concurrent_episodes
     expert advice_cost memory reflection question_field memory_scope share_lessons memory_entries
     memory_similarity memory_encoder start_memory eval_memory stream_field stream_batch""".split()
 )
@@ -134,8 +140,14 @@ class Settings(BaseModel):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     batch_tokens: Count | None = None
     cache_gb: Positive | None = None
-    max_concurrent_episodes: Count = 64
-    workers: Annotated[int, Field(ge=1, le=1)] = 1
+    max_concurrent_episodes: Count | None = None
+
+    workers: Count = 1
+    rollout_workers: Whole | None = None
+    ray_address: Location | None = None
+    vllm_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    max_staleness: Whole = 0
+    importance_cap: Annotated[float, Field(ge=1)] = 2.0
 
     def __init__(self, **settings: Any):
         try:
@@ -151,6 +163,30 @@ class Settings(BaseModel):
     def scales_groups(self) -> bool:
         """Scaled by its group's spread, any cost of advice would teach the same thing."""
         return self.scale_advantages and not self.expert
+
+    @property
+    def learns_on_ray(self) -> bool:
+        return self.workers > 1 or self.ray_address is not None
+
+    @property
+    def rollout_actors(self) -> int:
+        if self.rollout_workers is not None:
+            return self.rollout_workers
+        # A vLLM server does the sampling, and a person answers only in this process.
+        stays_here = self.vllm_url or self.expert == "terminal" or not self.learns_on_ray
+        return 0 if stays_here else self.workers
+
+    @property
+    def is_off_policy(self) -> bool:
+        """Whether the sampler's distribution may differ from the learner's beyond rounding."""
+        return bool(self.max_staleness or self.vllm_url)
+
+    @property
+    def concurrency(self) -> int:
+        """The most episodes at once in one process."""
+        if self.max_concurrent_episodes is None:
+            return 64 * (self.max_staleness + 1)
+        return self.max_concurrent_episodes // max(1, self.rollout_actors)
 
     def with_settings(self, **changes: Any) -> Self:
         """A checked copy with some settings changed."""

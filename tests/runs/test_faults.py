@@ -193,7 +193,7 @@ def test_nothing_is_unpickled(recipe, out, tmp_path, monkeypatch):
         monkeypatch.setattr(owner, name, None)
     run = apprentice.train(recipe.with_settings(updates=3, algorithm="ppo"), out)
     assert evaluate_run(run, {}).score["n"] == 7 and run.export(tmp_path / "exported").is_dir()
-    kinds = {file.suffix for file in contents(out)}
+    kinds = {file.suffix for file in contents(out) if file.parent != run.tensorboard_folder}
     assert kinds == {".json", ".jsonl", ".safetensors", ".jinja", ".png"}
 
 

@@ -103,7 +103,7 @@ def _notes(player: Player, trials: Sequence[Trial]) -> Iterator[str]:
 
 def _try_model(rollouts: Rollouts, tasks: Sequence[Task], result: Audit) -> None:
     recipe, tasks = rollouts.recipe, tasks[: rollouts.recipe.tasks_per_update]
-    start_from_earlier_run(recipe, rollouts.sampler.model)
+    start_from_earlier_run(recipe, rollouts.load)
     episodes = result.policies["the model"] = rollouts.collect(
         [Advisor(recipe, tasks, None).brief(tasks)],
         key="check",

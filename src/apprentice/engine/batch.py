@@ -12,7 +12,8 @@ from torch import Tensor
 
 from apprentice.engine.model import Model
 from apprentice.engine.patching import recomputing_layers
-from apprentice.engine.tree import TokenTree, split
+from apprentice.engine.team import Team
+from apprentice.engine.tree import TokenTree, distinct_tokens, split
 from apprentice.episode import Step
 
 
@@ -37,19 +38,23 @@ class PackedSteps:
         return self.join(filter(None, rows)) if all(rows) else None
 
 
-def for_each_step(results: Iterable[tuple[PackedSteps, Tensor]]) -> list[list[float]]:
+def for_each_step(team: Team, results: Iterable[tuple[PackedSteps, Tensor]]) -> list[list[float]]:
     """The trees' values for their action tokens, as a list for each step in the batch's order."""
     rows = {
         index: row.tolist()
         for packed, values in results
         for index, row in zip(packed.indices, values.split(packed.lengths), strict=True)
     }
+    rows = {index: row for part in team.gather(rows) for index, row in part.items()}
     return [rows[index] for index in range(len(rows))]
 
 
 def pack(model: Model, steps: Sequence[Step], budget: int) -> list[PackedSteps]:
     # An action's last token is a target only: nothing is predicted from it.
     sequences = [step.prompt_ids + step.action_ids[:-1] for step in steps]
+    if model.team.size > 1 and steps:  # a small batch is still cut into a tree for each rank
+        share = distinct_tokens(sequences) // model.team.size
+        budget = min(budget, share + max(map(len, sequences)))
     packs = []
     for indices in split(sequences, budget, forks=model.shares_prefixes):
         tree = TokenTree([sequences[index] for index in indices])
@@ -67,12 +72,31 @@ def pack(model: Model, steps: Sequence[Step], budget: int) -> list[PackedSteps]:
     return packs
 
 
+def deal(trees: Sequence[PackedSteps], team: Team) -> list[PackedSteps | None]:
+    """This rank's tree in each round. Ranks move in step, so a round has trees of like size."""
+    if team.size > 1:
+        trees = sorted(trees, key=lambda packed: -packed.tree.size)
+    places = range(team.rank, len(trees) + team.rank, team.size)
+    return [trees[place] if place < len(trees) else None for place in places]
+
+
 def forward(
-    model: Model, steps: Sequence[Step], budget: int
+    model: Model, steps: Sequence[Step], budget: int, *, uses_head: bool = True
 ) -> Iterator[tuple[PackedSteps, Tensor]]:
-    """Each tree with its hidden states. Run one's backward pass before asking for the next."""
-    for packed in pack(model, steps, budget):
+    """This rank's trees with their hidden states. Run one's backward pass before the next."""
+    for packed in deal(pack(model, steps, budget), model.team):
+        if packed is None:
+            _idle_pass(model, uses_head)
+            continue
         too_long = packed.tree.size > budget and torch.is_grad_enabled()
         with recomputing_layers(model) if too_long else nullcontext():
             hidden = model.hidden(packed.tree.branches)
         yield packed, hidden
+    model.finish_passes()
+
+
+def _idle_pass(model: Model, uses_head: bool) -> None:
+    """The other ranks need this one's shards, and its zeros for the same gradients."""
+    hidden = model.hidden(TokenTree([[0]]).branches)
+    if torch.is_grad_enabled():
+        (0 * (model.logprobs(hidden) if uses_head else hidden)).sum().backward()

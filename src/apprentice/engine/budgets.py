@@ -42,5 +42,10 @@ def _kept_for_backward(model: Model, tokens: int) -> int:
     with torch.enable_grad():
         hidden = model.hidden(TokenTree([[0] * tokens]).branches)
     held = torch.cuda.memory_allocated(model.device)
+    if model.team.size > 1:  # FSDP2 expects the way back
+        (0 * hidden).sum().backward()
+        model.finish_passes()
+        for parameter in model.trainable.values():
+            parameter.grad = None
     del hidden
     return held - torch.cuda.memory_allocated(model.device)

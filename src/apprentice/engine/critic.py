@@ -33,17 +33,16 @@ class Critic:
         # Zeros make the first advantages plain returns, not the noise of a random head.
         self.weight = nn.Parameter(torch.zeros(1, model.head.weight.shape[1], device=model.device))
         self.bias = nn.Parameter(torch.zeros(1, device=model.device))
-        self.trainable = self.body | {
-            "value_head.weight": self.weight,
-            "value_head.bias": self.bias,
-        }
+        self.head = {"value_head.weight": self.weight, "value_head.bias": self.bias}
+        """Every rank holds all of it."""
+        self.trainable = self.body | self.head
 
     @torch.no_grad()
     def values(self, steps: Sequence[Step]) -> list[list[float]]:
         """For each action token, the value of the context just before it."""
         with self.model.using(self.body):
             trees = forward(self.model, steps, self.batch_tokens)
-            return for_each_step((packed, self._values(packed, hidden)) for packed, hidden in trees)
+            return for_each_step(self.model.team, ((p, self._values(p, h)) for p, h in trees))
 
     def backward(self, targets: Sequence[ValueTarget]) -> float:
         """Accumulate the gradient of the mean value loss over the targets, and return the loss."""
@@ -51,14 +50,18 @@ class Critic:
         steps = [Step(t.step.prompt_ids, t.step.action_ids[: len(t.returns)]) for t in targets]
         total = 0.0
         with self.model.using(self.body):
-            for packed, hidden in forward(self.model, steps, self.batch_tokens):
+            for packed, hidden in forward(self.model, steps, self.batch_tokens, uses_head=False):
                 own = [targets[index] for index in packed.indices]
                 old = packed.join([target.step.values[: len(target.returns)] for target in own])
                 returns = packed.join([target.returns for target in own])
                 share = value_loss(self._values(packed, hidden), old, returns).sum() / count
                 share.backward()
                 total += share.item()
-        return total
+        for part in self.head.values():
+            part.grad = self.model.team.add_up(
+                torch.zeros_like(part) if part.grad is None else part.grad
+            )
+        return sum(self.model.team.gather(total))
 
     def weights(self) -> dict[str, Tensor]:
         return {name: parameter.detach() for name, parameter in self.trainable.items()}

@@ -25,15 +25,16 @@ class Sample:
     """What each of its tokens counts. Weights come from the whole batch, so that neither
     skipping steps nor splitting them into trees changes the gradient."""
     old_logprobs: list[float] | None = None
-    """None while the weights are still those that sampled it."""
+    """None while the weights are still those that the update began with."""
     reference_logprobs: list[float] | None = None
+    is_stale: bool = False
 
 
 @dataclass
 class Report:
     loss: float = 0.0
     logprob_gap: float = 0.0
-    """The largest difference between the sampler's log-probs and the learner's."""
+    """The largest difference between the sampler's log-probs and the learner's, if fresh."""
     tokens_computed: int = 0
 
 
@@ -49,9 +50,10 @@ class Learner:
 
     @torch.no_grad()
     def logprobs(self, steps: Sequence[Step], temperature: float) -> list[list[float]]:
+        trees = forward(self.model, steps, self.batch_tokens)
         return for_each_step(
-            (packed, action_logprobs(self.model, packed, hidden, temperature)[0])
-            for packed, hidden in forward(self.model, steps, self.batch_tokens)
+            self.model.team,
+            ((p, action_logprobs(self.model, p, hidden, temperature)[0]) for p, hidden in trees),
         )
 
     def backward(
@@ -61,8 +63,12 @@ class Learner:
         temperature: float,
         *,
         with_entropy: bool = False,
+        importance_cap: float | None = None,
     ) -> Report:
-        """Accumulate the gradient of the weighted sum of `loss` over the action tokens."""
+        """Accumulate the gradient of the weighted sum of `loss` over the action tokens.
+
+        With a cap, each token also weighs its chance to the learner over that to the sampler.
+        """
         report = Report()
         for packed, hidden in forward(self.model, [s.step for s in samples], self.batch_tokens):
             own = [samples[index] for index in packed.indices]
@@ -82,11 +88,20 @@ class Learner:
             losses = loss(actions)
             if not isinstance(losses, Tensor) or losses.shape != logprobs.shape:
                 raise UserError("A loss function must return a tensor with a value for each token.")
-            share = losses @ packed.join([[s.weight] * len(s.step.action_ids) for s in own])
+            weights = packed.join([[s.weight] * len(s.step.action_ids) for s in own])
+            if (sampled := packed.join_if_given([s.step.logprobs for s in own])) is not None:
+                drift = actions.old_logprobs - sampled
+                if importance_cap:
+                    weights = weights * drift.exp().clamp(max=importance_cap)
+                fresh = packed.join([[not s.is_stale] * len(s.step.action_ids) for s in own])
+                report.logprob_gap = max(report.logprob_gap, (drift * fresh).abs().max().item())
+            share = losses @ weights
             share.backward()
             report.loss += share.item()
             report.tokens_computed += packed.tree.size
-            if (sampled := packed.join_if_given([s.step.logprobs for s in own])) is not None:
-                gap = (actions.old_logprobs - sampled).abs().max().item()
-                report.logprob_gap = max(report.logprob_gap, gap)
-        return report
+        reports = self.model.team.gather(report)
+        return Report(
+            sum(one.loss for one in reports),
+            max(one.logprob_gap for one in reports),
+            sum(one.tokens_computed for one in reports),
+        )

@@ -17,6 +17,7 @@ from apprentice.engine.block_attention import BlockPlan
 from apprentice.engine.loading import fingerprint
 from apprentice.engine.lora import add_lora
 from apprentice.engine.sparse_attention import SparsePlan
+from apprentice.engine.team import Team
 from apprentice.engine.tree import Branch, TokenTree, tokens_and_depths
 from apprentice.engine.varlen_attention import VarlenPlan, is_available
 from apprentice.errors import UserError, first_line
@@ -42,17 +43,28 @@ class Model:
         self.decoder: Any = network.model if decoder is network else decoder  # Llama 4
         self.head: Any = network.get_output_embeddings()
         self.config: Any = network.config.get_text_config()
-        self.device, self.dtype = network.device, dtype
+        self.dtype, self.team = dtype, Team()
         self.vocabulary = min(max(token_ids) + 1, self.head.weight.shape[0])
+        self.fingerprint = fingerprint(network)
+        self.adapter: Any = add_lora(network, lora_rank, seed) if lora_rank else None
+        self.device = self._place()
         gaps = sorted(set(range(self.vocabulary)).difference(token_ids))
         self._gaps = torch.tensor(gaps, dtype=torch.long, device=self.device)
-        self.fingerprint = fingerprint(network)
         self.bytes_per_token = 0
         """What the sampler's cache holds for one token."""
         self.plan: type[BlockPlan | VarlenPlan] = BlockPlan
         self.shares_prefixes = self._adopt_tree_attention()
-        self.adapter: Any = add_lora(network, lora_rank, seed) if lora_rank else None
-        self.trainable = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        self.trainable = self._trainable()
+
+    def _place(self) -> torch.device:
+        device: torch.device = self.network.device
+        return device
+
+    def _trainable(self) -> dict[str, torch.nn.Parameter]:
+        return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
+
+    def finish_passes(self) -> None:
+        """Called after a batch's last tree. A sharded model then hands over its gradients."""
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)

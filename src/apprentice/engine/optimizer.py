@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 
 import torch
 from torch import Tensor
+
+from apprentice.engine.team import Team
 
 log = logging.getLogger(__name__)
 
 
 class Optimizer:
-    def __init__(self, parameters: Mapping[str, torch.nn.Parameter], max_grad_norm: float):
-        self.parameters = parameters
-        self.max_grad_norm = max_grad_norm
+    def __init__(
+        self,
+        parameters: Mapping[str, torch.nn.Parameter],
+        max_grad_norm: float,
+        team: Team | None = None,
+        unsharded: Collection[str] = (),
+    ):
+        """Each member of the `team` has a part of every parameter, or all of an `unsharded` one."""
+        self.parameters, self.max_grad_norm = parameters, max_grad_norm
+        self.team, self.unsharded = team or Team(), unsharded
         self._adam = torch.optim.AdamW(parameters.values(), weight_decay=0.0, fused=True)
 
     def step(self, learning_rate: float) -> float | None:
         """Apply and clear the gradients. Returns their norm, or None if they were not finite."""
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), self.max_grad_norm)
+        counted = (
+            p for n, p in self.parameters.items() if not (self.team.rank and n in self.unsharded)
+        )
+        own = torch.nn.utils.get_total_norm([p.grad for p in counted if p.grad is not None])
+        norm = torch.tensor(math.hypot(*self.team.gather(own.item())))
+        torch.nn.utils.clip_grads_with_norm_(self.parameters.values(), self.max_grad_norm, norm)
         if not norm.isfinite():
             log.warning("The gradient was not finite, so this step was not applied.")
         elif norm > 0:  # with no gradient, momentum alone would move the weights
@@ -39,4 +54,5 @@ class Optimizer:
         for key, tensor in tensors.items():
             name, moment = key.rsplit("/", 1)
             parameter = self.parameters[name]
+            tensor = tensor.reshape(()) if moment == "step" else tensor
             self._adam.state[parameter][moment] = tensor.to(parameter.device, copy=True)

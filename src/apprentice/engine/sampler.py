@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
@@ -22,6 +22,7 @@ from apprentice.engine.runners import RowRunner, Runner, TreeRunner
 from apprentice.engine.varlen_attention import VarlenPlan
 from apprentice.episode import Step
 
+BRIEF_PATIENCE = 0.002
 _PATIENCE = {"cpu": 0.05}
 """Seconds to wait for quick tools, so that batches are full, and on a CPU the same in every run."""
 
@@ -46,7 +47,9 @@ class Sampler:
         self.batch_tokens = batch_tokens
         self.tokens_computed = 0
         self.graphs = GraphedPools(model, capacity) if model.plan is VarlenPlan else None
-        self._patience = _PATIENCE.get(model.device.type, 0.002)
+        self.patience = _PATIENCE.get(model.device.type, BRIEF_PATIENCE)
+        self.version = 0
+        self._update: tuple[Mapping[str, torch.Tensor], int, Future[None]] | None = None
         self._changed = threading.Condition()
         self._arrived: list[Request] = []
         self._waiting: list[Request] = []
@@ -77,28 +80,41 @@ class Sampler:
             self._callers += more_callers
             self._changed.notify()
 
-    def serve(self, until: Future[Any], earlier: Iterable[list[int]] = ()) -> None:
-        """Answer requests until a future is done. `earlier` replies help to guess the new ones.
+    def adopt(self, weights: Mapping[str, torch.Tensor], version: int) -> Future[None]:
+        """Change weights while serving. Replies under way finish first, so each has one version."""
+        with self._changed:
+            self._update = (weights, version, done := Future[None]())
+            self._changed.notify()
+        return done
 
-        The cache lives only within this call, so it can never outlive the weights that filled it.
-        """
+    def serve(self, until: Future[Any], earlier: Iterable[list[int]] = ()) -> None:
+        """Answer requests until a future is done. `earlier` replies help to guess the new ones."""
         until.add_done_callback(lambda _: self.expect(0))
-        runner = self._new_runner()
         drafter = Drafter(self.stop_ids, earlier) if self.speculates else None
-        replies_are_out = True
         try:
-            with merged_for_sampling(self.model), torch.inference_mode():
-                while not until.done():
-                    self._collect(until, patient=replies_are_out)
-                    self._admit(runner)
-                    replies_are_out = self._step(runner, drafter) if self._active else True
+            while not until.done():
+                self._serve_these_weights(until, drafter)
+                if self._update:
+                    (weights, self.version, done), self._update = self._update, None
+                    self.model.load_weights(weights)
+                    done.set_result(None)
             # Not after an interrupt: episodes are then cancelled whole, and cancelling them
             # twice would cut their clean-up short.
             for request in (*self._arrived, *self._waiting, *self._active):
                 request.result.cancel()
         finally:
-            self.tokens_computed += runner.tokens_computed
             self._arrived, self._waiting, self._active = [], [], []
+
+    def _serve_these_weights(self, until: Future[Any], drafter: Drafter | None) -> None:
+        """The cache lives only within this call, so it cannot outlive its weights."""
+        runner, replies_are_out, before = self._new_runner(), True, self.tokens_computed
+        with merged_for_sampling(self.model), torch.inference_mode():
+            while not until.done() and (self._active or not self._update):
+                self._collect(until, patient=replies_are_out)
+                if not self._update:
+                    self._admit(runner)
+                replies_are_out = self._step(runner, drafter) if self._active else True
+                self.tokens_computed = before + runner.tokens_computed
 
     def _new_runner(self) -> Runner:
         if not self.model.shares_prefixes:
@@ -108,9 +124,9 @@ class Sampler:
     def _collect(self, until: Future[Any], patient: bool) -> None:
         with self._changed:
             busy = len(self._waiting) + len(self._active)
-            self._changed.wait_for(lambda: busy or self._arrived or until.done())
+            self._changed.wait_for(lambda: busy or self._arrived or self._update or until.done())
             while patient and busy + len(self._arrived) < self._callers:
-                patient = self._changed.wait(self._patience)
+                patient = self._changed.wait(self.patience)
             # Sorted, so that the order of arrival has no effect and equal prompts go in together.
             self._waiting += sorted(self._arrived, key=lambda r: (r.step.prompt_ids, r.seed))
             self._arrived = []
@@ -121,6 +137,7 @@ class Sampler:
         for request in self._waiting:
             if prefill >= self.batch_tokens or (tokens := runner.admit(request)) is None:
                 break
+            request.step.version = self.version
             admitted, prefill = admitted + 1, prefill + tokens
         self._active += self._waiting[:admitted]
         del self._waiting[:admitted]

@@ -80,6 +80,10 @@ def split(sequences: Sequence[list[int]], budget: int, *, forks: bool = True) ->
     return trees[::-1]
 
 
+def distinct_tokens(sequences: Sequence[list[int]]) -> int:
+    return sum(len(sequences[index]) - shared for index, shared in _in_order(sequences))
+
+
 def _in_order(sequences: Sequence[list[int]]) -> Iterator[tuple[int, int]]:
     """Indices in sorted order, which is depth first, with the length shared with the one before."""
     previous: list[int] = []

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import Tensor
 
 from apprentice.advice.memory import Memory
 from apprentice.engine.model import Model
 from apprentice.engine.optimizer import Optimizer
+from apprentice.engine.team import Team
 from apprentice.errors import UserError, first_line
 from apprentice.runs.files import atomically
 from apprentice.runs.run import MEMORY_FILE, Run, damage, read_json
@@ -23,21 +25,22 @@ from apprentice.runs.run import MEMORY_FILE, Run, damage, read_json
 log = logging.getLogger(__name__)
 
 
-def save(
-    folder: Path,
-    model: Model,
-    state: Mapping[str, Any],
-    memory: Memory | None,
-    others: Mapping[str, Mapping[str, Tensor]],
-) -> None:
-    """Trainable weights, the loop's `state`, the memory, and a file for each set of `others`."""
+@contextmanager
+def saving(folder: Path, state: Mapping[str, Any], memory: Memory | None) -> Iterator[Path]:
+    """Yields the place for the tensors, and adds the loop's `state` and the memory."""
     with atomically(folder) as partial:
         partial.mkdir()
-        for name, tensors in {"weights": model.weights(), **others}.items():
-            _write(partial / f"{name}.safetensors", tensors)
+        yield partial
         if memory:
             memory.save(partial / MEMORY_FILE)
-        (partial / "state.json").write_text(json.dumps({**state, "base": model.fingerprint}))
+        (partial / "state.json").write_text(json.dumps(dict(state)))
+
+
+def write(folder: Path, model: Model, others: Mapping[str, Mapping[str, Tensor]]) -> None:
+    """The trainable weights, and a file for each set of `others`."""
+    for name, parts in {"weights": model.weights(), **others}.items():
+        with _writing(file := folder / f"{name}.safetensors"):
+            model.team.write(file, parts)
 
 
 def load(folder: Path, model: Model) -> dict[str, Any]:
@@ -45,13 +48,13 @@ def load(folder: Path, model: Model) -> dict[str, Any]:
     state = read_json(folder / "state.json")
     if state.pop("base") != model.fingerprint:
         raise UserError(f"The base model's weights are not the ones that {folder} was trained on.")
-    model.load_weights(tensors(folder, "weights"))
+    model.load_weights(tensors(folder, "weights", model.team))
     return state
 
 
-def tensors(folder: Path, name: str) -> dict[str, Tensor]:
+def tensors(folder: Path, name: str, team: Team) -> dict[str, Tensor]:
     try:
-        return load_file(folder / f"{name}.safetensors")
+        return team.read(folder / f"{name}.safetensors")
     except (OSError, SafetensorError) as error:
         raise UserError(f"The checkpoint {folder} is damaged: {first_line(error)}.") from None
 
@@ -75,8 +78,11 @@ def to_resume(run: Run, parts: Collection[str], with_memory: bool) -> Path:
 
 def save_progress(file: Path, key: str, done: int, model: Model, optimizer: Optimizer) -> None:
     """Imitation so far, in one file, so that a newer state replaces it in one step."""
-    with atomically(file) as partial:
-        _write(partial, model.weights() | optimizer.state(), {key: str(done)})
+    if whole := model.team.whole(model.weights() | optimizer.state()):
+        with atomically(file) as partial, _writing(file):
+            save_file(
+                {name: t.contiguous() for name, t in whole.items()}, partial, {key: str(done)}
+            )
 
 
 def load_progress(file: Path, key: str, model: Model, optimizer: Optimizer) -> int:
@@ -87,7 +93,7 @@ def load_progress(file: Path, key: str, model: Model, optimizer: Optimizer) -> i
     except (OSError, SafetensorError):
         return 0
     if done:
-        saved = load_file(file)
+        saved = model.team.read(file)
         model.load_weights(saved)
         optimizer.load_state({k: v for k, v in saved.items() if k not in model.trainable})
     return done
@@ -101,10 +107,9 @@ def _memory_damage(folder: Path) -> str | None:
     return None
 
 
-def _write(
-    file: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
-) -> None:
+@contextmanager
+def _writing(file: Path) -> Iterator[None]:
     try:
-        save_file({key: tensor.contiguous() for key, tensor in tensors.items()}, file, metadata)
+        yield
     except SafetensorError as error:
         raise OSError(f"{file.name}: {first_line(error)}") from None

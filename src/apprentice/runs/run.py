@@ -171,6 +171,10 @@ class Run:
         return self.path / "tensorboard"
 
     @property
+    def vllm_folder(self) -> Path:
+        return self.path / "for-vllm"
+
+    @property
     def serving_folder(self) -> Path:
         return self.path / "serving"
 

@@ -15,7 +15,6 @@ from starlette.routing import Route
 
 from apprentice.advice.experts import Advice
 from apprentice.errors import UserError
-from apprentice.runs import checkpoints
 from apprentice.runs.run import Run
 from apprentice.runs.writer import claimed
 from apprentice.server.completions import model_list, new_id, respond
@@ -24,7 +23,6 @@ from apprentice.server.journal import Journal
 from apprentice.server.protocol import ChatRequest
 from apprentice.server.service import Service
 from apprentice.server.web import ApiError, api_key, application, page, read
-from apprentice.tasks import Splits
 from apprentice.training import memories
 from apprentice.training.scoring import overridden, recipe_of
 from apprentice.training.setup import ready_to_script, with_model
@@ -69,15 +67,13 @@ def loaded(
             raise UserError(f"{name} cannot change when a run is served.")
     if expert == "recipe" and recipe.expert in (None, "dataset"):
         raise UserError("The recipe has no expert that could answer a caller's question.")
-    # Only a recipe that builds something from its tasks, such as an index, needs them here.
-    splits = recipe.split_tasks() if recipe.prepares else Splits([], [], [], [])
     with (
         claimed(run.serving_folder, "serving"),
         closing(Journal(run.journal_file, recipe.secret_values())) as journal,
-        ready_to_script(recipe, splits, run.template) as (player, context),
+        ready_to_script(recipe, recipe.splits_to_prepare(), run.template) as (player, context),
     ):
         rollouts = with_model(player, context, [])
-        checkpoints.load(folder, rollouts.sampler.model)
+        rollouts.load(folder)
         memory = memories.for_serving(recipe, folder, run.served_memory_file)
         chosen = {"inbox": None, "terminal": "terminal", "recipe": recipe.expert}[expert]
         yield Service(run, rollouts, memory, journal, chosen, records)

@@ -10,14 +10,14 @@ from apprentice.advice.advisor import Advisor, varied
 from apprentice.episode import Episode
 from apprentice.tasks import Task
 from apprentice.training.progress import Progress
-from apprentice.training.rollouts import Rollouts
+from apprentice.training.rollouts import Collector
 from apprentice.training.scripts import asking
 from apprentice.training.statistics import summarize
 
 log = logging.getLogger(__name__)
 
 
-def baselines(rollouts: Rollouts, tasks: Sequence[Task], version: int) -> dict[str, Any]:
+def baselines(rollouts: Collector, tasks: Sequence[Task], version: int) -> dict[str, Any]:
     if not rollouts.recipe.expert:
         return {}
     return {
@@ -28,7 +28,7 @@ def baselines(rollouts: Rollouts, tasks: Sequence[Task], version: int) -> dict[s
     }
 
 
-def expert_alone(rollouts: Rollouts, tasks: Sequence[Task]) -> dict[str, Any]:
+def expert_alone(rollouts: Collector, tasks: Sequence[Task]) -> dict[str, Any]:
     """The outcome when the expert takes every turn, for free."""
     recipe = rollouts.recipe
     if recipe.expert == "terminal":  # a person is not made to answer everything for a baseline
@@ -43,7 +43,7 @@ def always_ask(alone: dict[str, Any], cost: float) -> dict[str, Any]:
     return alone | {k: alone[k] - cost for k in ("outcome", "low", "high") if alone[k] is not None}
 
 
-def never_ask(rollouts: Rollouts, tasks: Sequence[Task], version: int) -> dict[str, Any]:
+def never_ask(rollouts: Collector, tasks: Sequence[Task], version: int) -> dict[str, Any]:
     """The same model with the expert away, and so with nothing to remember."""
     recipe = rollouts.recipe
     briefed = Advisor(recipe, tasks, None).brief(tasks)

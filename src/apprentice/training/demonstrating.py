@@ -16,8 +16,8 @@ from apprentice.agents.policy import Speaker, Turn
 from apprentice.episode import REFLECTION, Episode, Step
 from apprentice.seeds import seed_for
 from apprentice.tasks import Task
+from apprentice.training.player import Player
 from apprentice.training.progress import Progress
-from apprentice.training.rollouts import Rollouts
 from apprentice.training.scripts import asking, demonstrating
 
 _SHARE_REMEMBERED = 0.5
@@ -31,76 +31,76 @@ def weighted(step: Step, weight: float = 1.0) -> Step:
     return step
 
 
-def demonstrated(rollouts: Rollouts, advisor: Advisor, tasks: Sequence[Task]) -> list[Episode]:
+def demonstrated(player: Player, advisor: Advisor, tasks: Sequence[Task]) -> list[Episode]:
     """An episode for each task, whose steps are all that is to be imitated of it."""
-    recipe, episodes = rollouts.recipe, []
+    recipe, episodes = player.recipe, []
     size = recipe.tasks_per_update if advisor.memory else len(tasks)
     with Progress(recipe).stage("Demonstrating", len(tasks)) as stage:
         for start in range(0, len(tasks), size):
             briefed = advisor.brief(tasks[start : start + size], ("imitation", start))
-            solved = _solve(rollouts, briefed, stage.advance)
+            solved = _solve(player, briefed, stage.advance)
             if recipe.expert:
-                _add_expert(rollouts, advisor, list(zip(briefed, solved, strict=True)), start)
+                _add_expert(player, advisor, list(zip(briefed, solved, strict=True)), start)
             episodes += solved
     return episodes
 
 
 def _add_expert(
-    rollouts: Rollouts, advisor: Advisor, pairs: list[tuple[Task, Episode]], key: int
+    player: Player, advisor: Advisor, pairs: list[tuple[Task, Episode]], key: int
 ) -> None:
-    chance = random.Random(seed_for(rollouts.recipe.seed, "demonstrated advice", key)).random
+    chance = random.Random(seed_for(player.recipe.seed, "demonstrated advice", key)).random
     if advisor.memory:
-        _add_advice(rollouts, advisor, [pair for pair in pairs if chance() < _SHARE_REMEMBERED])
-    _add_absence(rollouts, [pair for pair in pairs if chance() < _SHARE_WITH_EXPERT_AWAY])
+        _add_advice(player, advisor, [pair for pair in pairs if chance() < _SHARE_REMEMBERED])
+    _add_absence(player, [pair for pair in pairs if chance() < _SHARE_WITH_EXPERT_AWAY])
 
 
 def _solve(
-    rollouts: Rollouts, tasks: Sequence[Task], on_episode: Callable[[], None] = lambda: None
+    player: Player, tasks: Sequence[Task], on_episode: Callable[[], None] = lambda: None
 ) -> list[Episode]:
     alternatives: list[list[Step]] = [[] for _ in tasks]
 
     def speaker(number: int) -> Speaker:
         task = tasks[number]
-        solve = demonstrating(rollouts.recipe, rollouts.chat, task)
+        solve = demonstrating(player.recipe, player.chat, task)
         briefing = task.briefing if isinstance(task, Briefed) else None
         if not briefing or not briefing.expert or briefing.is_away or briefing.cost >= 1:
             return solve
 
         async def speak(turn: Turn) -> Step:
             if turn.uses_turn:
-                ask = await asking(rollouts.chat)(turn)
+                ask = await asking(player.chat)(turn)
                 alternatives[number].append(weighted(ask, 1 - briefing.cost))
             return await solve(turn)
 
         return speak
 
-    episodes = rollouts.script(tasks, speaker, on_episode)
+    episodes = player.script(tasks, speaker, on_episode)
     for episode, others in zip(episodes, alternatives, strict=True):
         episode.steps = [*map(weighted, episode.steps), *others]
     return episodes
 
 
-def _add_advice(rollouts: Rollouts, advisor: Advisor, pairs: list[tuple[Task, Episode]]) -> None:
+def _add_advice(player: Player, advisor: Advisor, pairs: list[tuple[Task, Episode]]) -> None:
     """Fill the memory and show reflection. The demonstrator stands in for a costly expert."""
     tasks, lessons, solved = [], [], []
     for task, episode in pairs:
         if answer := next((s.text for s in reversed(episode.steps) if s.text.strip()), None):
             advice = Advice(answer, str(task.data.get("explanation") or ""))
-            if rollouts.recipe.expert == "dataset":
+            if player.recipe.expert == "dataset":
                 advice = from_dataset(Question(task.data, []))
             tasks.append(varied(task, expert=lambda _, advice=advice: advice))
-            restated = f"{task.data[rollouts.recipe.question_field]} {answer}"
+            restated = f"{task.data[player.recipe.question_field]} {answer}"
             lessons.append(str(task.data.get("lesson") or advice.explanation or restated))
             solved.append(episode)
-    asked = rollouts.script(tasks, lambda number: asking(rollouts.chat, lessons[number]))
+    asked = player.script(tasks, lambda number: asking(player.chat, lessons[number]))
     advisor.remember(asked)
     for episode, other in zip(solved, asked, strict=True):
         reflections = [step for step in other.steps if step.role == REFLECTION]
         episode.steps += [weighted(step, _LESSON_WEIGHT) for step in reflections[:1]]
 
 
-def _add_absence(rollouts: Rollouts, pairs: list[tuple[Task, Episode]]) -> None:
+def _add_absence(player: Player, pairs: list[tuple[Task, Episode]]) -> None:
     """Show answering alone, without which the never-ask baseline would be unfairly weak."""
-    alone = _solve(rollouts, [varied(task, is_away=True, recalled=()) for task, _ in pairs])
+    alone = _solve(player, [varied(task, is_away=True, recalled=()) for task, _ in pairs])
     for (_, episode), other in zip(pairs, alone, strict=True):
         episode.steps += other.steps if other.error is None else []

@@ -12,24 +12,21 @@ from pathlib import Path
 from typing import Any
 
 from apprentice.advice.advisor import Advisor
-from apprentice.algorithms.losses import likelihood
 from apprentice.algorithms.schedules import rate_factor
 from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.openai_layout import from_openai
-from apprentice.engine.learner import Learner, token_mean
-from apprentice.engine.optimizer import Optimizer
 from apprentice.episode import Step, shared_length
 from apprentice.errors import UserError, first_line
 from apprentice.recipe import Recipe
-from apprentice.runs import checkpoints
 from apprentice.seeds import digest, seed_for
 from apprentice.tasks.sources import read_records
 from apprentice.tasks.task import Task
 from apprentice.training.demonstrating import demonstrated, weighted
 from apprentice.training.interrupts import Interrupts
+from apprentice.training.learning import Learning
+from apprentice.training.player import Player
 from apprentice.training.progress import Progress
-from apprentice.training.rollouts import Rollouts
 from apprentice.training.scripts import fault_of
 
 log = logging.getLogger(__name__)
@@ -42,14 +39,14 @@ _LONG_OPENING = 48
 
 
 def demonstrations(
-    rollouts: Rollouts, advisor: Advisor, draw: Callable[[int], list[Task]], task_count: int
+    player: Player, advisor: Advisor, draw: Callable[[int], list[Task]], task_count: int
 ) -> list[Demonstration]:
     """Up to `imitation_examples` of them: the files' first, and then the demonstrator's."""
-    recipe = rollouts.recipe
-    found = list(islice(_from_files(rollouts), recipe.imitation_examples))
+    recipe = player.recipe
+    found = list(islice(_from_files(player), recipe.imitation_examples))
     wanted = min(task_count, (recipe.imitation_examples or 2**31) - len(found))
     if recipe.demonstrator and wanted:
-        episodes = demonstrated(rollouts, advisor, draw(wanted))
+        episodes = demonstrated(player, advisor, draw(wanted))
         if failed := [episode for episode in episodes if fault_of(episode)]:
             message = (
                 f"The demonstration of task {failed[0].task_id!r} failed:\n{fault_of(failed[0])}"
@@ -76,12 +73,12 @@ class Imitation:
     def __init__(
         self,
         recipe: Recipe,
-        learner: Learner,
+        learning: Learning,
         examples: list[Demonstration],
         file: Path | None = None,
         identity: object = None,
     ):
-        self.recipe, self.learner, self.file = recipe, learner, file
+        self.recipe, self.learning, self.file = recipe, learning, file
         size, order = recipe.imitation_batch_size, random.Random(seed_for(recipe.seed, "imitation"))
         epochs = (
             in_order(examples, max(1, size // 2), order) for _ in range(recipe.imitation_epochs)
@@ -91,32 +88,28 @@ class Imitation:
             for shuffled in epochs
             for start in range(0, len(examples), size)
         ]
-        self.optimizer = Optimizer(learner.model.trainable, recipe.max_grad_norm)
         self.key = digest(identity, [digest(example) for example in examples])
-        self.done = (
-            checkpoints.load_progress(file, self.key, learner.model, self.optimizer) if file else 0
-        )
+        self.done = learning.begin_imitation(file, self.key)
 
     def run(self) -> None:
         interrupts, saved, total = Interrupts(), time.monotonic(), len(self.batches)
         progress = Progress(self.recipe).stage("Imitating", total, self.done)
         with interrupts.saving(self._save), progress as stage:
             for steps in self.batches[self.done :]:
-                report = self.learner.backward(token_mean(steps), likelihood, temperature=1.0)
+                loss = self.learning.imitation_backward(steps)
                 # Ending near zero leaves the policy at the demonstrations' mean, not a batch's.
                 rate = self.recipe.imitation_rate * rate_factor("cosine", self.done, total)
                 with interrupts.held():
-                    self.optimizer.step(rate)
+                    self.learning.imitation_step(rate)
                     self.done += 1
                 if self.done == total or time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
                     self._save()
                     saved = time.monotonic()
-                stage.advance(f"loss {report.loss:.3f}")
+                stage.advance(f"loss {loss:.3f}")
 
     def _save(self) -> None:
         if self.file:
-            model = self.learner.model
-            checkpoints.save_progress(self.file, self.key, self.done, model, self.optimizer)
+            self.learning.save_imitation(self.file, self.key, self.done)
 
 
 def in_order(
@@ -138,12 +131,12 @@ def in_order(
     return [example for part in order.sample(parts, len(parts)) for example in part]
 
 
-def _from_files(rollouts: Rollouts) -> Iterator[Demonstration]:
-    for source in rollouts.recipe.demonstrations or []:
+def _from_files(player: Player) -> Iterator[Demonstration]:
+    for source in player.recipe.demonstrations or []:
         is_file = isinstance(source, str)
         for number, record in enumerate(read_records(source) if is_file else [source], 1):
             try:
-                yield _from_conversation(record, rollouts.chat, rollouts.max_prompt_tokens)
+                yield _from_conversation(record, player.chat, player.max_prompt_tokens)
             except Exception as error:  # templates raise whatever their Jinja runs into
                 where = f"{source}, conversation {number}" if is_file else "A demonstration"
                 cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)

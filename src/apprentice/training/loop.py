@@ -14,9 +14,8 @@ from apprentice.advice.advisor import Advisor
 from apprentice.algorithms.credit import groups_with_signal
 from apprentice.checks.overlap import shared_tasks
 from apprentice.checks.watch import Watch
-from apprentice.engine.learner import Learner
 from apprentice.episode import Episode
-from apprentice.errors import needs_extra
+from apprentice.errors import UserError, WorkerLost, needs_extra
 from apprentice.recipe import Recipe
 from apprentice.recipe_file import anchored
 from apprentice.report import show_finding
@@ -35,12 +34,12 @@ from apprentice.training.baselines import baselines
 from apprentice.training.evaluation import evaluate
 from apprentice.training.imitation import Imitation, demonstrations
 from apprentice.training.interrupts import Interrupts
+from apprentice.training.pipeline import Pipeline
 from apprentice.training.progress import Progress
-from apprentice.training.rollouts import Rollouts
-from apprentice.training.setup import ready_to_play, start_from_earlier_run
+from apprentice.training.rig import Rig, ready_to_train
+from apprentice.training.setup import start_from_earlier_run
 from apprentice.training.statistics import batch_metrics, paired_gain, summarize
 from apprentice.training.unscored import UnscoredWatch
-from apprentice.training.update import Updater
 
 log = logging.getLogger(__name__)
 
@@ -58,28 +57,31 @@ def train(recipe: Recipe, out: Path) -> Run:
     draws = min(len(splits.train), recipe.updates * recipe.tasks_per_update)
     drawn = islice(training_order(splits.train, recipe), draws)
     planned = [*splits.evaluation, *splits.validation, *drawn]
-    template = Run(out).template if Run(out).checkpoints() else None
     if shared := shared_tasks(splits):
         log.warning(shared)
-    with (
-        explaining_a_full_disk(out),
-        ready_to_play(recipe, splits, planned, template) as rollouts,
-        claimed(out),
-    ):
-        for caution in rollouts.recipe.cautions():
-            log.warning(caution)
-        check_destination(out, info)  # another process may have written while the model loaded
-        return Trainer(rollouts, splits).train(Run(out), info)
+    run, resumed_from = Run(out), None
+    while True:
+        try:
+            with (
+                explaining_a_full_disk(out),
+                ready_to_train(recipe, splits, planned, run) as rig,
+                claimed(out),
+            ):
+                for caution in rig.rollouts.recipe.cautions():
+                    log.warning(caution)
+                check_destination(out, info)  # another process may have written meanwhile
+                return Trainer(rig, splits).train(run, info)
+        except WorkerLost as loss:
+            if resumed_from == (resumed_from := max(run.checkpoints(), default=-1)):
+                raise UserError(f"{loss} It is the second since the last checkpoint.") from None
+            log.warning("%s Starting again from the last checkpoint.", loss)
 
 
 class Trainer:
-    updater: Updater
-
-    def __init__(self, rollouts: Rollouts, splits: Splits):
-        self.rollouts, self.splits = rollouts, splits
-        self.recipe = rollouts.recipe
-        self.model = rollouts.sampler.model
-        self.batch_tokens = rollouts.sampler.batch_tokens
+    def __init__(self, rig: Rig, splits: Splits):
+        self.rollouts, self.learning, self.splits = rig.rollouts, rig.learning, splits
+        self.recipe, self.pipeline = rig.rollouts.recipe, Pipeline(rig.rollouts)
+        self._publish, self._sampler_is_behind = rig.publish, True
         self.unscored = UnscoredWatch(self.recipe.max_unscored)
         self.tasks = training_order(splits.train, self.recipe)
         self.advisor = Advisor(self.recipe, splits.train, memories.at_start(self.recipe))
@@ -117,16 +119,17 @@ class Trainer:
     def update(
         self, record: Callable[[dict[str, Any], list[Episode]], None] = lambda *_: None
     ) -> tuple[dict[str, Any], list[Episode]]:
-        started, sampled_before = time.perf_counter(), self.rollouts.sampler.tokens_computed
+        started, sampled_before = time.perf_counter(), self.rollouts.tokens_computed
         episodes, useful = self._collect()
         collected = time.perf_counter()
         with self.interrupts.held():
             self.advisor.remember(episodes)
-            learned = self.updater.update(useful, self.updates)
+            learned = self.learning.update(useful, self.updates) | self._staleness(episodes)
+            self._sampler_is_behind = True
             self.updates, self.last_episodes = self.updates + 1, episodes
             self.tasks_drawn += len(episodes) // self.recipe.group_size
             costs = {
-                "tokens_sampler": self.rollouts.sampler.tokens_computed - sampled_before,
+                "tokens_sampler": self.rollouts.tokens_computed - sampled_before,
                 "seconds_sampling": collected - started,
                 "seconds": time.perf_counter() - started,
             }
@@ -159,14 +162,20 @@ class Trainer:
 
     def _play(self, task_count: int, first_group: int) -> list[Episode]:
         key = (self.updates, first_group)
-        episodes = self.rollouts.collect(
-            [self.advisor.brief(list(islice(self.tasks, task_count)), key)],
-            key=key,
-            earlier=self.last_episodes,
-            attempts=self.recipe.group_size,
-            temperature=self.recipe.temperature,
-            version=self.updates,
-        )
+        self._catch_up()
+        if self.recipe.max_staleness:
+            more = self.pipeline.missing(task_count, self.updates, is_refill=first_group > 0)
+            self.pipeline.start(self.advisor.brief(list(islice(self.tasks, more)), key), key)
+            episodes = self.pipeline.take(task_count)
+        else:
+            episodes = self.rollouts.collect(
+                [self.advisor.brief(list(islice(self.tasks, task_count)), key)],
+                key=key,
+                earlier=self.last_episodes,
+                attempts=self.recipe.group_size,
+                temperature=self.recipe.temperature,
+                version=self.updates,
+            )
         self.unscored.check_update(episodes)
         if not self.updates:
             _warn_of_idle_roles(episodes)
@@ -174,9 +183,19 @@ class Trainer:
             episode.group += first_group
         return episodes
 
+    def _catch_up(self) -> None:
+        if self._sampler_is_behind:
+            self._publish(self.updates)
+            self._sampler_is_behind = False
+
+    def _staleness(self, episodes: list[Episode]) -> dict[str, int]:
+        ages = [self.updates - step.version for episode in episodes for step in episode.steps]
+        assert max(ages, default=0) <= self.recipe.max_staleness
+        return {"staleness": max(ages, default=0)} if self.recipe.max_staleness else {}
+
     def _start(self, run: Run, info: dict[str, Any]) -> RunWriter:
         """Everything up to checkpoint 0, the policy as RL begins."""
-        start_from_earlier_run(self.recipe, self.model)
+        start_from_earlier_run(self.recipe, self.learning.load)
         imitating = self._imitation(run, info) if self.recipe.imitates else None
         writer = RunWriter(run.path, info)
         if not (imitating and imitating.done):
@@ -185,24 +204,22 @@ class Trainer:
                 self._evaluate(writer, "untrained")
         if imitating:
             imitating.run()
+            self._sampler_is_behind = True
         self._evaluate(writer, "before")
-        self.updater = Updater(self.recipe, self.model, self.batch_tokens)
+        self.learning.begin_rl()
         self._save(writer)
         return writer
 
     def _imitation(self, run: Run, info: dict[str, Any]) -> Imitation:
         shown = demonstrations(self.rollouts, self.advisor, self._to_show, len(self.splits.train))
-        learner = Learner(self.model, self.batch_tokens)
-        key = identity(info), self.model.fingerprint
-        return Imitation(self.recipe, learner, shown, run.imitation_file, key)
+        key = identity(info), self.learning.fingerprint()
+        return Imitation(self.recipe, self.learning, shown, run.imitation_file, key)
 
     def _resume(self, run: Run, info: dict[str, Any]) -> RunWriter:
         if self.recipe.kl_weight:  # its reference is the policy as RL began
-            checkpoints.load(run.checkpoint_folder(0), self.model)
-        self.updater = Updater(self.recipe, self.model, self.batch_tokens)
-        folder = checkpoints.to_resume(run, self.updater.state(), self.recipe.memory)
-        state = checkpoints.load(folder, self.model)
-        self.updater.load_state(folder)
+            self.learning.load(run.checkpoint_folder(0))
+        folder = checkpoints.to_resume(run, self.learning.begin_rl(), self.recipe.memory)
+        state = self.learning.resume(folder)
         self.advisor.memory = memories.of_checkpoint(self.recipe, folder)
         self.updates = state["update"]
         self._draw(state["tasks_drawn"])
@@ -215,7 +232,9 @@ class Trainer:
         state = {"update": self.updates, "tasks_drawn": self.tasks_drawn}
         folder = writer.run.checkpoint_folder(self.updates)
         if not folder.exists():
-            checkpoints.save(folder, self.model, state, self.advisor.memory, self.updater.state())
+            base = {"base": self.learning.fingerprint()}
+            with checkpoints.saving(folder, state | base, self.advisor.memory) as place:
+                self.learning.save(place)
         writer.prune_checkpoints()
 
     def _evaluate(self, writer: RunWriter, stage: str) -> None:
@@ -227,6 +246,7 @@ class Trainer:
         writer.record_evaluation(stage, episodes, summary)
 
     def _play_held_out(self, tasks: list[Task], name: str | None = None) -> list[Episode]:
+        self._catch_up()
         memory = memories.for_evaluation(self.recipe, self.advisor.memory)
         return evaluate(self.rollouts, tasks, self.updates, memory, name)
 

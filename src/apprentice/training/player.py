@@ -22,6 +22,7 @@ class Player:
         """A hosted model has no `chat` format."""
         self.recipe, self._chat, self.agents = recipe, chat, agents
         self.max_prompt_tokens = max_prompt_tokens
+        self._room = asyncio.Semaphore(recipe.concurrency)  # batches may overlap
 
     @property
     def chat(self) -> ChatFormat:
@@ -56,9 +57,10 @@ class Player:
             try:
                 for number in numbers:
                     group, task = number // attempts, tasks[number // attempts]
-                    done[number] = await run_episode(
-                        self.recipe, self._chat, self.max_prompt_tokens, task, speaker(number)
-                    )
+                    async with self._room:
+                        done[number] = await run_episode(
+                            self.recipe, self._chat, self.max_prompt_tokens, task, speaker(number)
+                        )
                     done[number].group = group
                     members = range(group * attempts, (group + 1) * attempts)
                     if all(member in done for member in members):
@@ -67,7 +69,7 @@ class Player:
             finally:
                 self._expect(-1)
 
-        lanes = min(total, self.recipe.max_concurrent_episodes)
+        lanes = min(total, self.recipe.concurrency)
         self._expect(lanes)
         await asyncio.gather(*(lane() for _ in range(lanes)))
         if self.recipe.expert:

@@ -3,22 +3,47 @@
 from __future__ import annotations
 
 import asyncio
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.engine.sampler import Sampler
 from apprentice.episode import Episode, Step
+from apprentice.runs import checkpoints
 from apprentice.seeds import seed_for
 from apprentice.tasks.task import Task
 from apprentice.training.player import Player
 
 
-class Collector(Player, ABC):
-    @abstractmethod
-    async def sample(self, turn: Turn, temperature: float, seed: int) -> Step: ...
+@dataclass(frozen=True)
+class Job:
+    """`attempts` episodes of each task. With the `key`, an episode's number seeds it."""
+
+    tasks: Sequence[Task]
+    attempts: int
+    temperature: float
+    key: object
+    first_number: int = 0
+
+
+class Collector(Player):
+    @property
+    def tokens_computed(self) -> int:
+        return 0
+
+    async def sample(self, turn: Turn, temperature: float, seed: int) -> Step:
+        """One reply. A collector that plays elsewhere replaces `play` instead."""
+        raise NotImplementedError
+
+    async def play(self, job: Job, on_episode: Callable[[], None] = lambda: None) -> list[Episode]:
+        def speaker(number: int) -> Speaker:
+            key = (self.recipe.seed, job.key, job.first_number + number)
+            return lambda turn: self.sample(turn, job.temperature, seed_for(*key, turn.index))
+
+        return await self._play(job.tasks, job.attempts, speaker, on_episode)
 
     def meanwhile(self, until: Future[Any], earlier: Sequence[Episode] = ()) -> None:
         """What the calling thread does while the episodes run."""
@@ -43,20 +68,15 @@ class Collector(Player, ABC):
         episodes: list[Episode] = []
         remaining = iter(batches)
 
-        def speaker(number: int) -> Speaker:
-            async def sample(turn: Turn) -> Step:
-                seed = seed_for(self.recipe.seed, key, len(episodes) + number, turn.index)
-                step = await self.sample(turn, temperature, seed)
-                step.version = version
-                return step
-
-            return sample
-
         async def play_all() -> None:
             # On a thread, since drawing and storing a batch may run the memory's encoder.
             while tasks := await asyncio.to_thread(next, remaining, ()):
-                played = await self._play(tasks, attempts, speaker, on_episode)
+                played = await self.play(
+                    Job(tasks, attempts, temperature, key, len(episodes)), on_episode
+                )
                 for episode in played:
+                    for step in episode.steps:
+                        step.version = version
                     episode.group += len(episodes) // attempts
                 await asyncio.to_thread(on_batch, played)
                 episodes.extend(played)
@@ -69,6 +89,13 @@ class Rollouts(Collector):
     def __init__(self, player: Player, sampler: Sampler, max_prompt_tokens: int):
         super().__init__(player.recipe, player.chat, player.agents, max_prompt_tokens)
         self.sampler = sampler
+
+    @property
+    def tokens_computed(self) -> int:
+        return self.sampler.tokens_computed
+
+    def load(self, checkpoint: Path) -> dict[str, Any]:
+        return checkpoints.load(checkpoint, self.sampler.model)
 
     async def sample(
         self,

@@ -13,7 +13,6 @@ from apprentice.errors import UserError
 from apprentice.openai_client import PREFIX
 from apprentice.recipe import Recipe
 from apprentice.recipe_file import built_in, load_recipe
-from apprentice.runs import checkpoints
 from apprentice.runs.plot import plot_cost_curve
 from apprentice.runs.run import Run
 from apprentice.runs.writer import describe, warn_of_changes
@@ -46,7 +45,7 @@ def evaluate_recipe(
     tasks, is_hosted = splits.evaluation, recipe.model.startswith(PREFIX)
     with hosted(recipe, splits) if is_hosted else ready_to_play(recipe, splits, tasks) as rollouts:
         if isinstance(rollouts, Rollouts):
-            start_from_earlier_run(recipe, rollouts.sampler.model)
+            start_from_earlier_run(recipe, rollouts.load)
 
         def play(name: str, attempt: int | None = None) -> list[Episode]:
             return evaluate(rollouts, tasks, 0, memories.at_start(rollouts.recipe), name, attempt)
@@ -117,7 +116,7 @@ def _play_checkpoint(
     rollouts: Rollouts, folder: Path, tasks: Sequence[Task], name: str, attempt: int | None = None
 ) -> tuple[list[Episode], int]:
     recipe = rollouts.recipe
-    update = checkpoints.load(folder, rollouts.sampler.model)["update"]
+    update = rollouts.load(folder)["update"]
     trained = memories.of_checkpoint(recipe, folder) if recipe.eval_memory == "trained" else None
     memory = memories.for_evaluation(recipe, trained)
     return evaluate(rollouts, tasks, update, memory, name, attempt), update

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import torch
 
@@ -15,12 +16,12 @@ from apprentice.engine.sampler import Sampler
 from apprentice.errors import UserError
 from apprentice.openai_client import PREFIX
 from apprentice.recipe import Recipe
-from apprentice.runs import checkpoints
 from apprentice.runs.run import Run
 from apprentice.tasks import Splits, Task
 from apprentice.training import memories
 from apprentice.training.agent_loop import AgentLoop
 from apprentice.training.fitting import Context, first_prompt_lengths
+from apprentice.training.learning import Learning
 from apprentice.training.player import Player
 from apprentice.training.rollouts import Rollouts
 
@@ -29,13 +30,21 @@ from apprentice.training.rollouts import Rollouts
 def ready_to_play(
     recipe: Recipe, splits: Splits, planned: Sequence[Task], template: str | None = None
 ) -> Iterator[Rollouts]:
-    """Every `planned` task's first prompt is built and measured before any weights are read."""
     loading.choose_device(recipe.device)
+    with checked(recipe, splits, planned, template) as (player, context, lengths):
+        yield with_model(player, context, lengths)
+
+
+@contextmanager
+def checked(
+    recipe: Recipe, splits: Splits, planned: Sequence[Task], template: str | None
+) -> Iterator[tuple[Player, Context, list[tuple[Task, int]]]]:
+    """Every `planned` task's first prompt is built and measured before any weights are read."""
     with ready_to_script(recipe, splits, template) as (player, context):
         memories.check(player.recipe, splits)
         lengths = player.agents.run(first_prompt_lengths(player.recipe, player.chat, planned))
         context.check(lengths)
-        yield with_model(player, context, lengths)
+        yield player, context, lengths
 
 
 @contextmanager
@@ -60,26 +69,39 @@ def prepared(recipe: Recipe, splits: Splits) -> Recipe:
     return recipe
 
 
-def with_model(player: Player, context: Context, lengths: Sequence[tuple[Task, int]]) -> Rollouts:
-    recipe, template = player.recipe, player.chat.template
+def load_model(player: Player, sharded: Callable[..., Model] | None = None) -> Model:
+    """A `sharded` model moves its own parts to the device."""
+    recipe = player.recipe
     device = loading.choose_device(recipe.device)
     dtype = loading.choose_dtype(recipe.dtype, device)
     # Trainable weights stay in fp32, where small updates are not rounded away.
     stored_as = dtype if recipe.lora_rank else torch.float32
     network = loading.load_network(recipe.model, stored_as, device if recipe.quantize else None)
-    model = Model(
-        network.to(device),
-        template.tokenizer.get_vocab().values(),
+    if device.type == "cpu":
+        reuse_freed_memory()
+    return (sharded or Model)(
+        network if sharded else network.to(device),
+        player.chat.template.tokenizer.get_vocab().values(),
         lora_rank=recipe.lora_rank,
         dtype=dtype,
         seed=recipe.seed,
     )
-    if on_cpu := device.type == "cpu":
-        reuse_freed_memory()
+
+
+def learning_for(player: Player, sharded: Callable[..., Model] | None = None) -> Learning:
+    recipe, model = player.recipe, load_model(player, sharded)
+    fitting = budgets_for(model, _extra_copies(recipe), recipe.cache_gb).batch_tokens
+    # Ranks must cut a batch into the same trees.
+    return Learning(recipe, model, recipe.batch_tokens or min(model.team.gather(fitting)))
+
+
+def with_model(player: Player, context: Context, lengths: Sequence[tuple[Task, int]]) -> Rollouts:
+    recipe, template, model = player.recipe, player.chat.template, load_model(player)
+    on_cpu = model.device.type == "cpu"
     budgets = budgets_for(model, _extra_copies(recipe), recipe.cache_gb)
     capacity = int(budgets.cache_gb * 2**30 // model.bytes_per_token)
     if not recipe.cache_gb:  # no more than every episode could fill
-        capacity = min(capacity, context.tokens * recipe.max_concurrent_episodes)
+        capacity = min(capacity, context.tokens * recipe.concurrency)
     context = context.within(capacity, f"cache_gb={budgets.cache_gb:g}")
     context.check(lengths)
     batch_tokens = recipe.batch_tokens or budgets.batch_tokens
@@ -93,9 +115,9 @@ def _extra_copies(recipe: Recipe) -> int:
     return 3 + (4 if recipe.chosen_algorithm.critic else 0) + bool(recipe.kl_weight)
 
 
-def start_from_earlier_run(recipe: Recipe, model: Model) -> None:
+def start_from_earlier_run(recipe: Recipe, load: Callable[[Path], object]) -> None:
     if recipe.start_from:
         earlier = Run.open(recipe.start_from)
         if (rank := earlier.info["settings"]["lora_rank"]) != recipe.lora_rank:
             raise UserError(f"start_from needs lora_rank={rank}, as {earlier.path} has.")
-        checkpoints.load(earlier.checkpoint(), model)
+        load(earlier.checkpoint())

@@ -6,6 +6,7 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -31,11 +32,13 @@ class Updater:
         """The model's weights, as they are now, are the reference and the critic's start."""
         self.recipe, self.algorithm, self.model = recipe, recipe.chosen_algorithm, model
         self.learner = Learner(model, batch_tokens)
-        self.optimizer = Optimizer(model.trainable, recipe.max_grad_norm)
+        self.optimizer = Optimizer(model.trainable, recipe.max_grad_norm, model.team)
         self.reference = {n: w.clone() for n, w in model.weights().items() if recipe.kl_weight}
         self.critic = Critic(model, batch_tokens) if self.algorithm.critic else None
         if self.critic:
-            self.critic_optimizer = Optimizer(self.critic.trainable, recipe.max_grad_norm)
+            self.critic_optimizer = Optimizer(
+                self.critic.trainable, recipe.max_grad_norm, model.team, self.critic.head
+            )
 
     def update(self, episodes: Sequence[Episode], done: int) -> dict[str, Any]:
         """Learn from fresh episodes, after `done` earlier updates. Returns metrics."""
@@ -44,7 +47,10 @@ class Updater:
         steps = _steps(episodes)
         if not steps:
             return vars(Report()) | {"grad_norm": 0.0}
-        samples = {id(step): Sample(step) for step in steps}
+        samples = {
+            id(s): Sample(s, is_stale=bool(recipe.max_staleness) and s.version < done)
+            for s in steps
+        }
         metrics = self._compare_with_reference(list(samples.values())) if recipe.kl_weight else {}
         if self.algorithm.dynamic_sampling:
             charge_for_length(steps, recipe)
@@ -70,10 +76,11 @@ class Updater:
         return state
 
     def load_state(self, folder: Path) -> None:
-        self.optimizer.load_state(checkpoints.tensors(folder, "optimizer"))
+        read = partial(checkpoints.tensors, folder, team=self.model.team)
+        self.optimizer.load_state(read("optimizer"))
         if self.critic:
-            self.critic.load_weights(checkpoints.tensors(folder, "critic"))
-            self.critic_optimizer.load_state(checkpoints.tensors(folder, "critic_optimizer"))
+            self.critic.load_weights(read("critic"))
+            self.critic_optimizer.load_state(read("critic_optimizer"))
 
     def _compare_with_reference(self, samples: Sequence[Sample]) -> dict[str, Any]:
         recipe, steps = self.recipe, [sample.step for sample in samples]
@@ -151,7 +158,11 @@ class Updater:
             own = [trained[id(step)] for step in _steps(batch) if id(step) in trained]
             reports.append(
                 self.learner.backward(
-                    own, self._loss, recipe.temperature, with_entropy=bool(recipe.entropy_weight)
+                    own,
+                    self._loss,
+                    recipe.temperature,
+                    with_entropy=bool(recipe.entropy_weight),
+                    importance_cap=recipe.importance_cap if recipe.is_off_policy else None,
                 )
             )
             norms.append(self.optimizer.step(rate))

@@ -1,0 +1,1 @@
+"""Beyond one process: Ray, FSDP2 and vLLM."""

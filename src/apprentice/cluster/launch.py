@@ -1,0 +1,78 @@
+"""Placing learners and rollout workers on a Ray cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING, Any, cast
+
+from apprentice.cluster.local import connected
+from apprentice.errors import UserError
+from apprentice.recipe import Recipe
+from apprentice.training.learning import Learning
+from apprentice.training.player import Player
+
+if TYPE_CHECKING:
+    from apprentice.cluster.rollout_workers import RayRollouts
+
+_SECONDS_TO_PLACE = 300
+
+
+@contextmanager
+def launched(recipe: Recipe, player: Player, template: str | None) -> Iterator[Cluster]:
+    """`recipe` is the one before `prepare`."""
+    with connected(recipe.ray_address), ExitStack() as stack:
+        yield Cluster(recipe, player, template, stack)
+
+
+class Cluster:
+    """Ray is imported only once `connected` has set its defaults."""
+
+    def __init__(self, recipe: Recipe, player: Player, template: str | None, stack: ExitStack):
+        from apprentice.cluster.learners import Learners
+        from apprentice.cluster.shipping import Shipped
+
+        self._player, self._shipped = player, Shipped.of(recipe, template)
+        learners = recipe.workers if recipe.learns_on_ray else 0
+        samplers = 0 if recipe.vllm_url else recipe.rollout_actors
+        self._cards = _reserve_cards(recipe, learners, samplers, stack)
+        if learners:  # they load while the rollout workers do
+            places = [self._place(rank) for rank in range(learners)]
+            self._learners = stack.enter_context(closing(Learners(self._shipped, places)))
+
+    def learning(self) -> Learning:
+        return cast(Learning, self._learners)
+
+    def rollouts(self) -> RayRollouts:
+        from apprentice.cluster.rollout_workers import RayRollouts
+
+        recipe = self._player.recipe
+        cards = (None if recipe.vllm_url else -1 - n for n in range(recipe.rollout_actors))
+        return RayRollouts(self._player, self._shipped, [self._place(card) for card in cards])
+
+    def _place(self, card: int | None) -> dict[str, Any]:
+        """Learners fill the cards from the front, rollout workers from the back. Two may share."""
+        from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+        if self._cards is None or card is None:
+            return {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
+        place = PlacementGroupSchedulingStrategy(self._cards, card % self._cards.bundle_count)
+        return {"num_cpus": 0, "num_gpus": 0.5, "scheduling_strategy": place}
+
+
+def _reserve_cards(recipe: Recipe, learners: int, samplers: int, stack: ExitStack) -> Any:
+    import ray
+
+    if recipe.device not in ("auto", "cpu", "cuda"):
+        raise UserError(f"On Ray, device is auto, cpu or cuda, not {recipe.device}.")
+    present = int(ray.cluster_resources().get("GPU", 0))
+    needed = max(learners, samplers)
+    if not needed or recipe.device == "cpu" or (recipe.device == "auto" and not present):
+        return None
+    if present < needed:
+        raise UserError(f"These workers need {needed} GPUs, and the cluster has {present}.")
+    group = ray.util.placement_group([{"GPU": 1}] * min(present, learners + samplers))
+    stack.callback(ray.util.remove_placement_group, group)
+    if not group.wait(_SECONDS_TO_PLACE):
+        raise UserError(f"{group.bundle_count} of the cluster's GPUs did not become free.")
+    return group

@@ -1,0 +1,67 @@
+"""What every worker needs: the recipe, its share of the cores, and a way to report mistakes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import ray
+import torch
+from ray import cloudpickle
+from ray.exceptions import RayError
+
+from apprentice.errors import UserError, first_line
+from apprentice.recipe import Recipe
+from apprentice.recipe_file import load_recipe
+from apprentice.training.fitting import Context
+from apprentice.training.player import Player
+from apprentice.training.setup import ready_to_script
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """A recipe file is run again there, so its connections and locks need not travel."""
+
+    file: Path | None
+    changes: bytes
+    """What differs from the file, or with no file the whole recipe."""
+    search_path: list[str]
+    template: str | None
+
+    @classmethod
+    def of(cls, recipe: Recipe, template: str | None) -> Shipped:
+        try:
+            changes = cloudpickle.dumps(recipe.changes() if recipe.file else recipe)
+        except Exception as error:
+            raise UserError(
+                f"The recipe cannot be sent to Ray's workers: {first_line(error)}. "
+                "Put it in a file, which each worker runs for itself."
+            ) from None
+        return cls(recipe.file, changes, list(sys.path), template)
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[Player, Context]]:
+        sys.path += [folder for folder in self.search_path if folder not in sys.path]
+        recipe = load_recipe(self.file) if self.file else None
+        changes = cloudpickle.loads(self.changes)
+        recipe = changes if recipe is None else recipe.with_settings(**changes)
+        if recipe.device == "auto" and not torch.cuda.is_available():
+            recipe = recipe.with_settings(device="cpu")  # ranks cannot share an Apple GPU
+        with ready_to_script(recipe, recipe.splits_to_prepare(), self.template) as ready:
+            yield ready
+
+
+def share_cores(among: int) -> None:
+    """Ray leaves each actor one thread. Workers of one kind share a machine's cores instead."""
+    machines = sum(node["Alive"] for node in ray.nodes())
+    torch.set_num_threads(max(1, (os.cpu_count() or 1) // -(-among // machines)))
+
+
+def cause_of(error: RayError) -> BaseException:
+    """A user's mistake in a worker reads as it would here."""
+    cause = getattr(error, "cause", None)
+    return cause if isinstance(cause, UserError | OSError) else error
