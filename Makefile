@@ -1,4 +1,5 @@
 PYTHON ?= python3
+EXTRAS := examples,gridworld,math,mcp,molecules,openai,quantize,ray,self-play,wandb,web
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint requirements.lock
 
@@ -15,7 +16,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-all: .venv/.installed
-	$(PIP) --editable '.[dev,examples,mcp,openai,quantize,ray,wandb]'
+	$(PIP) --editable '.[dev,$(EXTRAS)]'
 	touch $@
 
 demo: install

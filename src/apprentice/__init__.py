@@ -10,7 +10,7 @@ from apprentice.agents.tool import Tool
 from apprentice.agents.tool_env import ToolEnv
 from apprentice.chat.messages import ToolCall
 from apprentice.episode import Ending, Episode, Score, Step
-from apprentice.errors import InfrastructureError, UserError
+from apprentice.errors import InfrastructureError, UserError, require
 from apprentice.recipe import Recipe
 from apprentice.recipe_file import load_recipe
 from apprentice.runs.run import Run
@@ -32,6 +32,7 @@ __all__ = [
     "Transition",
     "UserError",
     "load_recipe",
+    "require",
     "train",
 ]
 

@@ -79,9 +79,11 @@ def export(
     adapter: Annotated[
         bool, typer.Option("--adapter", help="Write the LoRA adapter alone.")
     ] = False,
+    role: Annotated[str | None, typer.Option(help="Whose weights, with role_adapters.")] = None,
 ) -> None:
     """Write a run's weights, tokenizer and chat template for plain Transformers."""
-    typer.echo(f"Exported to {Run.open(run).export(folder, best=best, adapter=adapter)}")
+    written = Run.open(run).export(folder, best=best, adapter=adapter, role=role)
+    typer.echo(f"Exported to {written}")
 
 
 for command in (serving.view, serving.serve, serving.chat, serving.harvest):
@@ -105,7 +107,9 @@ def new(
 ) -> None:
     """Copy a built-in recipe to start from. Any other name starts from quickstart."""
     source = built_in().get(name, built_in()["quickstart"])
-    file = file or Path(name.removesuffix(".py") + ".py")
+    # A file called code.py would hide Python's own module from every library.
+    stem = name.removesuffix(".py")
+    file = file or Path(stem + "_recipe" * (stem in sys.stdlib_module_names) + ".py")
     if file.exists():
         raise UserError(f"{file} already exists.")
     file.write_bytes(source.read_bytes())

@@ -1,6 +1,8 @@
 """The failures that are not bugs in Apprentice."""
 
+from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 
 class UserError(Exception):
@@ -16,7 +18,7 @@ class InfrastructureError(Exception):
 
 
 class WorkerLost(Exception):
-    """A process that a run cannot do without has died."""
+    """A learner has died, and new ones have the base weights."""
 
 
 def first_line(error: BaseException) -> str:
@@ -27,3 +29,9 @@ def first_line(error: BaseException) -> str:
 def needs_extra(module: str, extra: str, user: str) -> None:
     if not find_spec(module):
         raise UserError(f'{user} needs an extra. In the checkout: pip install ".[{extra}]"')
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module that comes with one of Apprentice's extras."""
+    needs_extra(module.partition(".")[0], extra, module)
+    return import_module(module)

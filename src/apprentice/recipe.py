@@ -67,13 +67,14 @@ class Recipe(Settings):
     env: EnvFactory | None = None
     agent: Callable[[Policy, Record], Awaitable[Outcome]] | None = None
     score_group: Callable[[Record, list[Episode]], Any] | None = None
-    demonstrator: Callable[[Record], Iterable[DemonstratedReply]] | None = None
+    demonstrator: Callable[..., Iterable[DemonstratedReply]] | None = None
     demonstrations: Sources | None = None
     advantage: Callable[..., Any] | None = None
     loss: Callable[..., Any] | None = None
     task_from_question: Callable[[str], Record | Awaitable[Record]] | None = None
 
     _file: Path | None = PrivateAttr(None)
+    _source: bytes = PrivateAttr(b"")
     _changed: frozenset[str] = PrivateAttr(frozenset())
 
     def prepare(self, splits: Splits) -> Self:
@@ -85,9 +86,14 @@ class Recipe(Settings):
         """Where the recipe was loaded from. One made in a notebook has no file."""
         return self._file
 
+    @property
+    def source(self) -> bytes:
+        """Its file as it was when it was loaded."""
+        return self._source
+
     def with_settings(self, **changes: Any) -> Self:
         changed = super().with_settings(**changes)
-        changed._file = self._file
+        changed._file, changed._source = self._file, self._source
         differing = {
             name for name in changes if _differ(getattr(changed, name), getattr(self, name))
         }
@@ -180,6 +186,8 @@ class Recipe(Settings):
         if not self.expert:
             names = ("advice_cost", "advice_cost_range", "memory_bonus")
             idle |= dict.fromkeys(names, "there is no expert")
+        if not self.curriculum:
+            idle["curriculum_field"] = "curriculum is off"
         if not self.is_off_policy:
             idle["importance_cap"] = "every sample is fresh"
         if not self.memory:
@@ -213,6 +221,12 @@ class Recipe(Settings):
             raise ValueError("context is for an env. An agent chooses its own messages.")
         if self.quantize and not self.lora_rank:
             raise ValueError("quantize needs LoRA, since 4-bit weights cannot be trained.")
+        if self.role_adapters and (not self.lora_rank or self.quantize or self.vllm_url):
+            raise ValueError("role_adapters needs LoRA, and cannot go with quantize or vllm_url.")
+        if self.curriculum and (self.memory or self.group_size == 1):
+            raise ValueError(
+                "curriculum needs groups to compare, and would break a memory's streams."
+            )
         if isinstance(self.expert, str) and not re.fullmatch(_EXPERTS, self.expert):
             raise ValueError(
                 f"No expert {self.expert!r}. Give dataset, terminal, openai:MODEL or a function."
@@ -227,7 +241,7 @@ class Recipe(Settings):
             raise ValueError("quantize cannot go with several workers or vllm_url.")
         if self.expert == "terminal" and self.rollout_workers:
             raise ValueError("Rollout workers cannot ask at the terminal. Set rollout_workers=0.")
-        if not self.concurrency:
+        if 0 < (self.max_concurrent_episodes or 0) < self.rollout_actors:
             raise ValueError("max_concurrent_episodes is less than one for each rollout worker.")
         return self
 

@@ -35,12 +35,15 @@ def load_recipe(name_or_file: str | Path) -> Recipe:
                 f"({', '.join(built_in())})."
             )
         file = built_in()[str(name_or_file)]
-    file = file.resolve()
-    recipe = getattr(_run_file(file), "recipe", None)
+    return recipe_in(file.resolve(), file.read_bytes())
+
+
+def recipe_in(file: Path, source: bytes) -> Recipe:
+    recipe = getattr(_run_file(file, source), "recipe", None)
     if not isinstance(recipe, Recipe):
         raise UserError(f"{file} must define `recipe = Recipe(...)`.")
     recipe = anchored(recipe, file.parent)
-    recipe._file, recipe._changed = file, frozenset()
+    recipe._file, recipe._source, recipe._changed = file, source, frozenset()
     return recipe
 
 
@@ -96,7 +99,7 @@ def _anchor(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return result
 
 
-def _run_file(file: Path) -> object:
+def _run_file(file: Path, source: bytes) -> object:
     spec = importlib.util.spec_from_file_location(f"recipe_{digest(str(file))}", file)
     if spec is None:
         raise UserError(f"{file} is not a Python file, so it cannot be a recipe.")
@@ -105,7 +108,7 @@ def _run_file(file: Path) -> object:
         sys.path.insert(0, str(file.parent))  # as for a script, so it can import its neighbours
     try:
         # Not through the loader, whose bytecode cache misses an edit made within a second.
-        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]

@@ -46,8 +46,10 @@ FREE_ON_RESUME = frozenset(
 )
 """These say how far and by what means a run goes, not what it learns."""
 
+FIXED_BY_TRAINING = ("lora_rank", "role_adapters", "thinking", "quantize")
+
 READ_BY_EVALUATION = frozenset(
-    """model start_from thinking lora_rank quantize
+    """model start_from thinking lora_rank role_adapters quantize
     seed context context_turns max_turns max_turn_tokens
     max_context_tokens tool_timeout episode_timeout max_unscored eval_share eval_limit
     eval_temperature device dtype batch_tokens cache_gb max_concurrent_episodes
@@ -68,6 +70,7 @@ class Settings(BaseModel):
     start_from: Location | None = None
     thinking: bool | None = None
     lora_rank: Whole = 16
+    role_adapters: tuple[str, ...] = ()
     quantize: bool = False
     seed: Whole = 0
 
@@ -82,6 +85,8 @@ class Settings(BaseModel):
     temperature: Positive = 1.0
     passes: Count = 1
     minibatches: Count = 1
+    curriculum: bool = False
+    curriculum_field: str | None = None
 
     gamma: Share = 1.0
     gae_lambda: Share = 1.0
@@ -184,9 +189,7 @@ class Settings(BaseModel):
     @property
     def concurrency(self) -> int:
         """The most episodes at once in one process."""
-        if self.max_concurrent_episodes is None:
-            return 64 * (self.max_staleness + 1)
-        return self.max_concurrent_episodes // max(1, self.rollout_actors)
+        return self.max_concurrent_episodes or 64 * (self.max_staleness + 1)
 
     def with_settings(self, **changes: Any) -> Self:
         """A checked copy with some settings changed."""

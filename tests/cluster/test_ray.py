@@ -96,6 +96,7 @@ def test_two_learners_with_a_critic_equal_one_process_and_resume_as_any_number(r
 
 def test_full_weights_when_one_rank_has_nothing_to_train(recipe, tmp_path):
     recipe = recipe.with_settings(
+        model=tiny.save_model(tmp_path / "model", "softcapped"),  # which runs as rows
         lora_rank=0,
         learning_rate=1e-4,
         algorithm="reinforce++",

@@ -72,7 +72,7 @@ def test_a_server_that_only_aborts_stops_the_run(train, server):
         ("raw", {}, "before the temperature. Start it with --logprobs-mode processed_logprobs"),
         ("stale", {"learning_rate": 1e-3}, "did not change with ours.*--enable-lora"),
         ("stale", {"lora_rank": 0}, "does not hold our weights.*VLLM_SERVER_DEV_MODE"),
-        ("no_lora", {}, "--max-lora-rank 4 .* VLLM_ALLOW_RUNTIME_LORA_UPDATING"),
+        ("no_lora", {}, "--max-lora-rank 8 .* VLLM_ALLOW_RUNTIME_LORA_UPDATING"),
         ("busy_cache", {"lora_rank": 0}, "--no-enable-prefix-caching"),
     ],
 )

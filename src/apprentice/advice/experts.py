@@ -11,7 +11,8 @@ from typing import Any
 from apprentice.agents.calling import call, call_with_deadline
 from apprentice.episode import Message
 from apprentice.errors import InfrastructureError
-from apprentice.openai_client import PREFIX, client_options, without_key
+from apprentice.helper_models import HostedModel
+from apprentice.openai_client import PREFIX
 from apprentice.terminal import message_text, plain_text
 
 
@@ -61,27 +62,16 @@ class OpenAIExpert:
     """A model behind an OpenAI-compatible API. It reads the conversation, and has no tools."""
 
     def __init__(self, model: str, base_url: str | None = None, api_key: str | None = None):
-        options = client_options(model, base_url, api_key)
-        import openai
-
-        self.model, self._key, self._failure = model, options["api_key"], openai.OpenAIError
-        self._client = openai.OpenAI(**options, max_retries=0)  # retrying is `consult`'s job
+        self.model, self._hosted = model, HostedModel(model, base_url, api_key)
 
     def __call__(self, question: Question) -> str:
         # Servers refuse calls to tools that a request does not declare, so these go as text.
-        messages: list[Any] = [
-            {"role": "user" if m["role"] == "tool" else m["role"], "content": message_text(m)}
-            for m in question.messages
-        ]
-        try:
-            completion = self._client.chat.completions.create(model=self.model, messages=messages)
-        except self._failure as error:
-            cause = without_key(error, self._key)
-            raise InfrastructureError(f"the expert {self.model} failed: {cause}") from None
-        choice = completion.choices[0]
-        if choice.finish_reason in ("length", "content_filter"):
-            raise InfrastructureError(f"the expert's reply was cut off ({choice.finish_reason})")
-        return choice.message.content or ""
+        return self._hosted.say(
+            [
+                {"role": "user" if m["role"] == "tool" else m["role"], "content": message_text(m)}
+                for m in question.messages
+            ]
+        )
 
 
 def chosen_expert(setting: str | Expert) -> Expert:

@@ -27,6 +27,7 @@ class Turn:
     steering: Steering = field(default_factory=Steering)
     opening: list[int] = field(default_factory=list)
     """What a sampled reply must begin with. It is added to the step's prompt."""
+    role: str = "agent"
 
 
 @dataclass
@@ -118,7 +119,9 @@ class Policy:
             if not self._turns:  # the task's doing, not the agent's, so it is not scored
                 raise PromptTooLong(too_long(len(prompt_ids), room))
             raise LimitReached(Ending.OUT_OF_CONTEXT)
-        turn = Turn(self._turns, prompt_ids, deepcopy(shown), offered, uses_turn, steering, opening)
+        turn = Turn(
+            self._turns, prompt_ids, deepcopy(shown), offered, uses_turn, steering, opening, role
+        )
         self._turns += 1
         self.turns_left -= uses_turn
         step = await self._speaker(turn)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
 from apprentice.cluster.local import connected
@@ -36,12 +37,16 @@ class Cluster:
         learners = recipe.workers if recipe.learns_on_ray else 0
         samplers = 0 if recipe.vllm_url else recipe.rollout_actors
         self._cards = _reserve_cards(recipe, learners, samplers, stack)
-        if learners:  # they load while the rollout workers do
-            places = [self._place(rank) for rank in range(learners)]
-            self._learners = stack.enter_context(closing(Learners(self._shipped, places)))
+        places = [self._place(rank) for rank in range(learners)]
+        self._learners = cache(
+            lambda: stack.enter_context(closing(Learners(self._shipped, places)))
+        )
+        # On cards they wait for the rollout workers, and size their batches by what those leave.
+        if learners and self._cards is None:
+            self._learners()
 
     def learning(self) -> Learning:
-        return cast(Learning, self._learners)
+        return cast(Learning, self._learners())
 
     def rollouts(self) -> RayRollouts:
         from apprentice.cluster.rollout_workers import RayRollouts

@@ -61,6 +61,11 @@ class _Rank:
 
 class Learners:
     def __init__(self, shipped: Shipped, places: Sequence[dict[str, Any]]):
+        self._shipped, self._places = shipped, places
+        self._start()
+
+    def _start(self) -> None:
+        shipped, places = self._shipped, self._places
         rank_class: Any = ray.remote(_Rank)
         self._ranks = [rank_class.options(**place).remote() for place in places]
         self._failure: BaseException | None = None
@@ -106,6 +111,8 @@ class Learners:
                 try:
                     ray.get(call)
                 except (RayActorError, OutOfMemoryError) as death:
+                    self.close()
+                    self._start()
                     raise WorkerLost(f"A learner died: {first_line(death)}") from None
                 except RayError:
                     continue

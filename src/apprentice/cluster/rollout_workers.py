@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from apprentice.advice.advisor import Briefed, varied
 from apprentice.advice.experts import Expert, chosen_expert
 from apprentice.cluster.shipping import Shipped, cause_of, share_cores
 from apprentice.episode import Ending, Episode
-from apprentice.errors import WorkerLost, first_line
+from apprentice.errors import UserError, first_line
 from apprentice.training.player import Player
 from apprentice.training.rig import apart
 from apprentice.training.rollouts import Collector, Job
@@ -24,6 +24,7 @@ from apprentice.training.rollouts import Collector, Job
 log = logging.getLogger(__name__)
 
 _DEATHS = (RayActorError, OutOfMemoryError)
+_SECONDS_TO_START = 1800
 _MOST_CALLS = 100_000
 """Ray's own limit on an actor's calls must not queue new weights behind episodes."""
 
@@ -33,7 +34,7 @@ class _Worker:
         """Returns the longest prompt that it can take."""
         share_cores(among)
         self._stack = ExitStack()
-        player, context = self._stack.enter_context(shipped.opened())
+        player, context = self._stack.enter_context(shipped.opened(among))
         self._rollouts: Any = apart(player, context)
         self._expert = chosen_expert(player.recipe.expert) if player.recipe.expert else None
         return int(self._rollouts.max_prompt_tokens)
@@ -43,7 +44,7 @@ class _Worker:
 
     async def play(self, job: Job) -> tuple[list[Episode], int]:
         work = self._rollouts.play(_with_expert(job, self._expert))
-        future = asyncio.run_coroutine_threadsafe(work, self._rollouts.agents.loop)
+        future = self._rollouts.agents.submit(work)
         return await asyncio.wrap_future(future), self._rollouts.tokens_computed
 
     async def close(self) -> None:
@@ -60,19 +61,23 @@ class _Slot:
     groups: int = 0
     tokens: int = 0
 
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.started.done())
+
 
 class RayRollouts(Collector):
     def __init__(self, player: Player, shipped: Shipped, places: Sequence[dict[str, Any]]):
         self._shipped, self._count = shipped, len(places)
         self._latest: tuple[Any, int] | None = None
         self._slots = [self._started(place) for place in places]
-        self._tokens = 0
+        self._tokens, self._retrying = 0, asyncio.Lock()
         try:
-            room = min(ray.get([slot.started for slot in self._slots]))
+            room = min(slot.started.result() for slot in self._slots)
         except RayError as error:
             self.close()
             if isinstance(error, _DEATHS):
-                raise WorkerLost(
+                raise UserError(
                     f"A rollout worker died as it started: {first_line(error)}"
                 ) from None
             raise cause_of(error) from None
@@ -83,8 +88,19 @@ class RayRollouts(Collector):
         return self._tokens
 
     def adopt(self, weights: Any, version: int) -> None:
-        """Each worker takes them before it takes another group."""
         self._latest = ray.put(weights), version
+
+        async def offer(slot: _Slot) -> None:
+            try:
+                await self._caught_up(slot)
+            except _DEATHS:
+                self._replace(slot)
+
+        async def offer_to_all() -> None:
+            # One that is still starting takes them before its first group.
+            await asyncio.gather(*(offer(slot) for slot in self._slots if slot.is_ready))
+
+        self.agents.run(offer_to_all())
 
     async def play(self, job: Job, on_episode: Callable[[], None] = lambda: None) -> list[Episode]:
         async def group(number: int) -> list[Episode]:
@@ -108,30 +124,41 @@ class RayRollouts(Collector):
             ray.kill(slot.actor)
 
     async def _group(self, job: Job) -> list[Episode]:
-        for _ in range(2):
-            slot = min(self._slots, key=lambda slot: slot.groups)
-            slot.groups += 1
-            try:
-                await slot.started
-                await self._caught_up(slot)
-                episodes, tokens = await slot.actor.play.remote(_with_expert(job, None))
-                self._tokens, slot.tokens = (
-                    self._tokens + max(0, tokens - slot.tokens),
-                    max(tokens, slot.tokens),
-                )
-                return list(episodes)
-            except _DEATHS as death:
-                cause = first_line(death)
-                self._replace(slot)
-            except RayError as error:
-                raise cause_of(error) from None
-            finally:
-                slot.groups -= 1
-        failure = f"Its rollout worker died twice: {cause}"
+        with suppress(*_DEATHS):
+            return await self._attempt(job)
+        try:
+            # One at a time, so that a task that kills its worker takes no other with it again.
+            async with self._retrying:
+                return await self._attempt(job)
+        except _DEATHS as death:
+            error = f"Its rollout worker died twice: {first_line(death)}"
         return [
-            Episode(job.tasks[0].id, ending=Ending.ERROR, error=failure)
-            for _ in range(job.attempts)
+            Episode(job.tasks[0].id, ending=Ending.ERROR, error=error) for _ in range(job.attempts)
         ]
+
+    async def _attempt(self, job: Job) -> list[Episode]:
+        slot = min(self._slots, key=lambda slot: (not slot.is_ready, slot.groups))
+        slot.groups += 1
+        try:
+            await asyncio.wait_for(
+                asyncio.shield(asyncio.wrap_future(slot.started)), _SECONDS_TO_START
+            )
+            await self._caught_up(slot)
+            episodes, tokens = await slot.actor.play.remote(_with_expert(job, None))
+        except _DEATHS:
+            self._replace(slot)
+            raise
+        except RayError as error:
+            raise cause_of(error) from None
+        except TimeoutError:
+            raise UserError(
+                "A rollout worker died, and the cluster has no room for another."
+            ) from None
+        finally:
+            slot.groups -= 1
+        self._tokens += max(0, tokens - slot.tokens)
+        slot.tokens = max(tokens, slot.tokens)
+        return list(episodes)
 
     async def _caught_up(self, slot: _Slot) -> None:
         async with slot.adopting:
@@ -148,7 +175,7 @@ class RayRollouts(Collector):
     def _started(self, place: dict[str, Any]) -> _Slot:
         worker_class: Any = ray.remote(_Worker)
         actor = worker_class.options(**place, max_concurrency=_MOST_CALLS).remote()
-        return _Slot(place, actor, actor.start.remote(self._shipped, self._count))
+        return _Slot(place, actor, actor.start.remote(self._shipped, self._count).future())
 
 
 def _with_expert(job: Job, expert: Expert | None) -> Job:

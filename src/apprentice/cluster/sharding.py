@@ -111,6 +111,15 @@ class ShardedModel(Model):
         self.decoder = network.decode
         return self.device
 
+    @contextmanager
+    def _trying_tree_attention(self) -> Iterator[None]:
+        try:
+            with super()._trying_tree_attention():
+                yield
+        except Exception:
+            self.network.reset_iter_state()  # FSDP2 was stopped in mid-pass
+            raise
+
     def _trainable(self) -> dict[str, nn.Parameter]:
         self._reshard()
         self._sharded = cast(dict[str, Any], super()._trainable())

@@ -16,7 +16,7 @@ from ray.exceptions import RayError
 
 from apprentice.errors import UserError, first_line
 from apprentice.recipe import Recipe
-from apprentice.recipe_file import load_recipe
+from apprentice.recipe_file import recipe_in
 from apprentice.training.fitting import Context
 from apprentice.training.player import Player
 from apprentice.training.setup import ready_to_script
@@ -27,6 +27,7 @@ class Shipped:
     """A recipe file is run again there, so its connections and locks need not travel."""
 
     file: Path | None
+    source: bytes
     changes: bytes
     """What differs from the file, or with no file the whole recipe."""
     search_path: list[str]
@@ -41,14 +42,19 @@ class Shipped:
                 f"The recipe cannot be sent to Ray's workers: {first_line(error)}. "
                 "Put it in a file, which each worker runs for itself."
             ) from None
-        return cls(recipe.file, changes, list(sys.path), template)
+        return cls(recipe.file, recipe.source, changes, list(sys.path), template)
 
     @contextmanager
-    def opened(self) -> Iterator[tuple[Player, Context]]:
+    def opened(self, players: int = 1) -> Iterator[tuple[Player, Context]]:
+        """`players` is how many processes share the limit on episodes."""
         sys.path += [folder for folder in self.search_path if folder not in sys.path]
-        recipe = load_recipe(self.file) if self.file else None
+        recipe = recipe_in(self.file, self.source) if self.file else None
         changes = cloudpickle.loads(self.changes)
         recipe = changes if recipe is None else recipe.with_settings(**changes)
+        if limit := recipe.max_concurrent_episodes:
+            recipe = recipe.with_settings(
+                max_concurrent_episodes=limit // players, rollout_workers=0
+            )
         if recipe.device == "auto" and not torch.cuda.is_available():
             recipe = recipe.with_settings(device="cpu")  # ranks cannot share an Apple GPU
         with ready_to_script(recipe, recipe.splits_to_prepare(), self.template) as ready:

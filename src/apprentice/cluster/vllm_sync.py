@@ -21,12 +21,12 @@ from apprentice.training.player import Player
 _PROBE = [{"role": "user", "content": "Name some things."}]
 _PROBE_TOKENS, _PROBE_TEMPERATURE = 32, 1.5
 """Hot, so that it meets unlikely tokens, whose log-probs show the temperature and the weights."""
-_TOLERANCE = 0.15
-"""Of the mean difference between log-probs. In bf16, honest ones differ by a few hundredths."""
+_TOLERANCE = 0.25
+"""Of the mean difference between log-probs. In bf16, honest ones differ by up to about 0.1."""
 _NOTICEABLE = 0.02
 
 _LORA_FLAGS = (
-    "--enable-lora --max-lora-rank {} --max-loras 2 and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1"
+    "--enable-lora --max-lora-rank {} --max-loras {} and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1"
 )
 
 
@@ -42,11 +42,14 @@ class VllmSync:
         self._last: tuple[Step, list[float]] | None = None
         """The last probe that differed from the one before, with our log-probs at the time."""
         rank = self.recipe.lora_rank
-        self._flags = _LORA_FLAGS.format(rank) if rank else "VLLM_SERVER_DEV_MODE=1"
+        # A request that is under way may use any adapter since its batch began.
+        self._kept = self.recipe.max_staleness + 2 if rank else 1
+        room = next((size for size in (8, 16, 32, 64, 128, 256, 320) if size >= rank), 512)
+        self._flags = _LORA_FLAGS.format(room, self._kept) if rank else "VLLM_SERVER_DEV_MODE=1"
 
     def send(self, learning: Learning) -> str:
         """Returns the model name to sample from."""
-        if len(self._sent) == 2:  # replies under way may still use the last
+        if len(self._sent) == self._kept:
             self._retire(self._sent.pop(0))
         # The server's prefix cache goes by name and path, so neither is ever used twice.
         self._sent.append(name := f"apprentice-{secrets.token_hex(6)}")

@@ -51,7 +51,7 @@ def for_each_step(team: Team, results: Iterable[tuple[PackedSteps, Tensor]]) -> 
 
 def pack(model: Model, steps: Sequence[Step], budget: int) -> list[PackedSteps]:
     # An action's last token is a target only: nothing is predicted from it.
-    sequences = [step.prompt_ids + step.action_ids[:-1] for step in steps]
+    sequences = [model.roles.marked(s.role, s.prompt_ids + s.action_ids[:-1]) for s in steps]
     if model.team.size > 1 and steps:  # a small batch is still cut into a tree for each rank
         share = distinct_tokens(sequences) // model.team.size
         budget = min(budget, share + max(map(len, sequences)))

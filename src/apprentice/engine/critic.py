@@ -6,7 +6,7 @@ It is a second copy of the trainable weights, which under LoRA is a second adapt
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -47,7 +47,7 @@ class Critic:
     def backward(self, targets: Sequence[ValueTarget]) -> float:
         """Accumulate the gradient of the mean value loss over the targets, and return the loss."""
         count = sum(len(target.returns) for target in targets)
-        steps = [Step(t.step.prompt_ids, t.step.action_ids[: len(t.returns)]) for t in targets]
+        steps = [replace(t.step, action_ids=t.step.action_ids[: len(t.returns)]) for t in targets]
         total = 0.0
         with self.model.using(self.body):
             for packed, hidden in forward(self.model, steps, self.batch_tokens, uses_head=False):

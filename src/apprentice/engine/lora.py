@@ -51,6 +51,8 @@ def _forward(layer: Any, inputs: Tensor) -> Tensor:
     rows, base = inputs.reshape(-1, inputs.shape[-1]), layer.base_layer
     outputs = F.linear(rows, base.weight, base.bias)
     low_rank = F.linear(rows, layer.lora_A["default"].weight)
+    if own_part := vars(layer).get("own_part"):
+        low_rank = own_part(low_rank)
     up = layer.lora_B["default"].weight.to(outputs.dtype)  # autocast leaves in-place calls alone
     outputs.addmm_(low_rank, up.T, alpha=layer.scaling["default"])
     return outputs.view(*inputs.shape[:-1], -1)

@@ -16,6 +16,7 @@ from apprentice.engine.attention import TREE_ATTENTION, AttentionPlan, KeyValueS
 from apprentice.engine.block_attention import BlockPlan
 from apprentice.engine.loading import fingerprint
 from apprentice.engine.lora import add_lora
+from apprentice.engine.roles import RoleAdapters
 from apprentice.engine.sparse_attention import SparsePlan
 from apprentice.engine.team import Team
 from apprentice.engine.tree import Branch, TokenTree, tokens_and_depths
@@ -36,6 +37,7 @@ class Model:
         lora_rank: int = 0,
         dtype: torch.dtype = torch.float32,
         seed: int = 0,
+        roles: Sequence[str] = (),
     ):
         """`token_ids` are the tokenizer's. The network's other outputs are never sampled."""
         self.network: Any = network
@@ -46,7 +48,12 @@ class Model:
         self.dtype, self.team = dtype, Team()
         self.vocabulary = min(max(token_ids) + 1, self.head.weight.shape[0])
         self.fingerprint = fingerprint(network)
-        self.adapter: Any = add_lora(network, lora_rank, seed) if lora_rank else None
+        self.roles = RoleAdapters(roles)
+        self.adapter: Any = (
+            add_lora(network, lora_rank * self.roles.count, seed) if lora_rank else None
+        )
+        if roles:
+            self.roles.attach(network, self.decoder)
         self.device = self._place()
         gaps = sorted(set(range(self.vocabulary)).difference(token_ids))
         self._gaps = torch.tensor(gaps, dtype=torch.long, device=self.device)

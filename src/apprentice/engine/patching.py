@@ -37,7 +37,7 @@ def merged_for_sampling(model: Model) -> AbstractContextManager[None]:
     The base weights stay untouched, since merging and unmerging would round them. A GPU's memory
     is too dear for the copy, and bf16 would round the adapter away.
     """
-    if model.device.type != "cpu" or model.dtype != torch.float32:
+    if model.device.type != "cpu" or model.dtype != torch.float32 or model.roles.count > 1:
         return _forwards({})
     return _forwards(fast_linears(model.network))
 

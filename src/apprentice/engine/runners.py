@@ -41,7 +41,9 @@ class TreeRunner:
 
     def admit(self, request: Request) -> int | None:
         promised = sum(other.tokens_left + 1 for other in self._paths)
-        needed = self.cache.cost(request.step.prompt_ids) + request.max_tokens
+        needed = (
+            self.cache.cost(self._marked(request, request.step.prompt_ids)) + request.max_tokens
+        )
         if self.cache.held + promised + needed > self.cache.capacity:
             return None
         self._paths[request] = array("q")  # unlike a list, it copies to NumPy in one move
@@ -69,8 +71,11 @@ class TreeRunner:
     def release(self, request: Request) -> None:
         self.cache.release(self._paths.pop(request))
 
+    def _marked(self, request: Request, tokens: list[int]) -> list[int]:
+        return self.pools.model.roles.marked(request.step.role, tokens)
+
     def _extend(self, request: Request, tokens: list[int]) -> int:
-        path = self._paths[request]
+        path, tokens = self._paths[request], self._marked(request, tokens)
         if new := self.cache.extend(path, tokens):
             self._pending.append(Branch(np.array(path), tokens[-new:]))
         return new
@@ -118,7 +123,8 @@ class RowRunner:
         self._cohorts = [c for c in self._cohorts if self._live.intersection(c.requests)]
 
     def _forward(self, cohort: _Cohort) -> Tensor:
-        ids = [r.step.action_ids[-1:] or r.step.prompt_ids for r in cohort.requests]
+        steps = (request.step for request in cohort.requests)
+        ids = [self.model.roles.marked(s.role, s.action_ids[-1:] or s.prompt_ids) for s in steps]
         inputs = torch.tensor(ids, device=self.model.device)
         with self.model.autocast():
             output = self.model.decoder(input_ids=inputs, cache=cohort.cache, use_cache=True)

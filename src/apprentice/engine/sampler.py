@@ -64,11 +64,14 @@ class Sampler:
         seed: int,
         top_p: float = 1.0,
         watch: Callable[[list[int]], bool] | None = None,
+        role: str = "agent",
     ) -> Future[Step]:
         """Cancelling the future frees the request's place."""
         if not 0 < len(prompt_ids) <= self.capacity - max_tokens:
             raise ValueError(f"a prompt of {len(prompt_ids)} tokens does not fit the cache")
-        request = Request(Step(prompt_ids, []), max_tokens, temperature, seed, top_p, watch)
+        request = Request(
+            Step(prompt_ids, [], role=role), max_tokens, temperature, seed, top_p, watch
+        )
         with self._changed:
             self._arrived.append(request)
             self._changed.notify()

@@ -12,6 +12,7 @@ from transformers import GenerationConfig
 
 from apprentice.engine.loading import fingerprint, load_chat, load_config, load_network
 from apprentice.engine.model import Model
+from apprentice.engine.roles import RoleAdapters
 from apprentice.engine.tree import TokenTree
 from apprentice.errors import UserError
 from apprentice.runs import checkpoints
@@ -20,7 +21,7 @@ from apprentice.runs.run import Run
 
 
 @torch.no_grad()
-def export(run: Run, folder: Path, *, best: bool, adapter: bool) -> Path:
+def export(run: Run, folder: Path, *, best: bool, adapter: bool, role: str | None) -> Path:
     folder = folder.resolve()
     settings = run.info["settings"]
     name, rank = settings["model"], settings["lora_rank"]
@@ -28,6 +29,11 @@ def export(run: Run, folder: Path, *, best: bool, adapter: bool) -> Path:
         raise UserError(f"{folder} already holds something. Choose a new or empty folder.")
     if adapter and not rank:
         raise UserError("This run trained all weights (lora_rank=0), so it has no adapter.")
+    roles = RoleAdapters(settings.get("role_adapters", ()))
+    if roles.roles and role not in (*roles.roles, "agent"):
+        raise UserError(f"Choose a role: {', '.join(roles.roles)}, or agent for all the others.")
+    if role and not roles.roles:
+        raise UserError("This run's roles share their weights, so there is no role to choose.")
     checkpoint = run.checkpoint(best)
 
     template = load_chat(name, load_config(name), template=run.template).template
@@ -35,9 +41,11 @@ def export(run: Run, folder: Path, *, best: bool, adapter: bool) -> Path:
     tokenizer.sanitize_control_tokens = True
     # In fp32 whatever the run's dtype: bf16 would round small updates away in the merge.
     base, trained_on = _base(settings)
-    model = Model(base, tokenizer.get_vocab().values(), lora_rank=rank)
+    model = Model(base, tokenizer.get_vocab().values(), lora_rank=rank * roles.count)
     model.fingerprint = trained_on
     checkpoints.load(checkpoint, model)
+    if role:
+        roles.keep_only(role, model.weights())
     sample = template.encode([{"role": "user", "content": "Is this the trained model?"}])
     trained = model.head(model.hidden(TokenTree([sample]).branches))
 

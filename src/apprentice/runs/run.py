@@ -128,11 +128,18 @@ class Run:
             log.warning("%s is damaged (%s), so the one before is used.", folder, fault)
         raise UserError(f"Every checkpoint of {self.path} is damaged.")
 
-    def export(self, folder: str | Path, *, best: bool = False, adapter: bool = False) -> Path:
+    def export(
+        self,
+        folder: str | Path,
+        *,
+        best: bool = False,
+        adapter: bool = False,
+        role: str | None = None,
+    ) -> Path:
         """Write the weights, tokenizer and chat template for plain Transformers."""
         from apprentice.runs.export import export
 
-        return export(self, Path(folder), best=best, adapter=adapter)
+        return export(self, Path(folder), best=best, adapter=adapter, role=role)
 
     @property
     def info_file(self) -> Path:

@@ -23,6 +23,7 @@ from apprentice.server.journal import Journal
 from apprentice.server.protocol import ChatRequest
 from apprentice.server.service import Service
 from apprentice.server.web import ApiError, api_key, application, page, read
+from apprentice.settings import FIXED_BY_TRAINING
 from apprentice.training import memories
 from apprentice.training.scoring import overridden, recipe_of
 from apprentice.training.setup import ready_to_script, with_model
@@ -62,7 +63,7 @@ def loaded(
     """`expert` is `inbox`, `terminal`, or `recipe` for the one that the agent was trained with."""
     trained = recipe_of(run, recipe_file)
     recipe, folder = overridden(trained, overrides), run.checkpoint(best)
-    for name in ("lora_rank", "thinking", "quantize"):
+    for name in FIXED_BY_TRAINING:
         if getattr(recipe, name) != getattr(trained, name):
             raise UserError(f"{name} cannot change when a run is served.")
     if expert == "recipe" and recipe.expert in (None, "dataset"):

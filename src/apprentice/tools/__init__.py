@@ -3,6 +3,7 @@
 from apprentice.tools.documents import Passage, read_passages
 from apprentice.tools.indexes import BM25Index, DenseIndex, Index
 from apprentice.tools.mcp import MCPClient
+from apprentice.tools.sandbox import Sandbox
 from apprentice.tools.search import Searcher
 from apprentice.tools.sql import Database
 
@@ -13,6 +14,7 @@ __all__ = [
     "Index",
     "MCPClient",
     "Passage",
+    "Sandbox",
     "Searcher",
     "read_passages",
 ]

@@ -14,15 +14,22 @@ class Searcher:
 
     A passage is shown only once, so searching again always brings something new. With
     `follow_links`, later searches put first the matches that an earlier result or the query names.
+    If they are `numbered`, passages begin with [1], [2] and so on, for an answer to cite.
     """
 
     def __init__(
-        self, index: Index, passages: int = 3, words: int = 200, follow_links: bool = False
+        self,
+        index: Index,
+        passages: int = 3,
+        words: int = 200,
+        follow_links: bool = False,
+        numbered: bool = False,
     ):
         self.index = index
         self.passages = passages
         self.words = words
         self.follow_links = follow_links
+        self.numbered = numbered
         self.shown: list[Passage] = []
 
     def find(self, query: str) -> list[Passage]:
@@ -47,4 +54,5 @@ class Searcher:
 
     def _excerpt(self, passage: Passage) -> str:
         text = self._opening(passage)
-        return f"{passage.title}: {text}" if passage.title else text
+        number = f"[{self.shown.index(passage) + 1}] " if self.numbered else ""
+        return number + (f"{passage.title}: {text}" if passage.title else text)

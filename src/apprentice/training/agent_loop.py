@@ -40,7 +40,8 @@ class AgentLoop:
         # Its clock leaves out the time that one episode blocked it, or all would seem late.
         self._lost = 0.0
         self.loop.time = lambda: time.monotonic() - self._lost  # type: ignore[method-assign]
-        self._result: Future[Any] = Future()
+        self._results: set[Future[Any]] = set()
+        self._failure: UserError | None = None
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self._thread.start()
@@ -52,10 +53,15 @@ class AgentLoop:
         work: Coroutine[Any, Any, T],
         meanwhile: Callable[[Future[T]], None] = lambda until: None,
     ) -> T:
-        future = asyncio.run_coroutine_threadsafe(work, self.loop)
-        self._result = future
-        meanwhile(future)
+        meanwhile(future := self.submit(work))
         return future.result()
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        self._results.add(future := asyncio.run_coroutine_threadsafe(work, self.loop))
+        future.add_done_callback(self._results.discard)
+        if self._failure:
+            raise self._failure
+        return future
 
     def close(self) -> None:
         """Cancel what still runs, and give environments a moment to close."""
@@ -100,5 +106,7 @@ class AgentLoop:
             f"Async code has blocked every episode for {self._give_up_after:g} seconds, here:\n"
             f"{place}Await what it waits for, or make it a plain function, which gets a thread."
         )
-        with suppress(InvalidStateError):
-            self._result.set_exception(UserError(message))
+        self._failure = UserError(message)
+        for result in list(self._results):
+            with suppress(InvalidStateError):
+                result.set_exception(self._failure)

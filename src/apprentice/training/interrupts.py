@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from apprentice.errors import UserError
+from apprentice.errors import UserError, WorkerLost
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,9 @@ class Interrupts:
             self._is_whole = False
             yield
             self._is_whole = True
+        except WorkerLost:
+            if not waiting:  # or else the same signal has ended the learners
+                raise
         finally:
             for number in ours:
                 signal.signal(number, signal.default_int_handler)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -31,6 +32,7 @@ from apprentice.tasks.streams import by_stream, starts
 from apprentice.tasks.task import Task
 from apprentice.training import memories
 from apprentice.training.baselines import baselines
+from apprentice.training.curriculum import Curriculum
 from apprentice.training.evaluation import evaluate
 from apprentice.training.imitation import Imitation, demonstrations
 from apprentice.training.interrupts import Interrupts
@@ -59,22 +61,27 @@ def train(recipe: Recipe, out: Path) -> Run:
     planned = [*splits.evaluation, *splits.validation, *drawn]
     if shared := shared_tasks(splits):
         log.warning(shared)
-    run, resumed_from = Run(out), None
+    with (
+        explaining_a_full_disk(out),
+        ready_to_train(recipe, splits, planned, Run(out)) as rig,
+        claimed(out),
+    ):
+        for caution in rig.rollouts.recipe.cautions():
+            log.warning(caution)
+        check_destination(out, info)  # another process may have written while the model loaded
+        return _outliving_learners(rig, splits, Run(out), info)
+
+
+def _outliving_learners(rig: Rig, splits: Splits, run: Run, info: dict[str, Any]) -> Run:
+    resumed_from = None
     while True:
         try:
-            with (
-                explaining_a_full_disk(out),
-                ready_to_train(recipe, splits, planned, run) as rig,
-                claimed(out),
-            ):
-                for caution in rig.rollouts.recipe.cautions():
-                    log.warning(caution)
-                check_destination(out, info)  # another process may have written meanwhile
-                return Trainer(rig, splits).train(run, info)
+            with closing((trainer := Trainer(rig, splits)).pipeline):
+                return trainer.train(run, info)
         except WorkerLost as loss:
             if resumed_from == (resumed_from := max(run.checkpoints(), default=-1)):
                 raise UserError(f"{loss} It is the second since the last checkpoint.") from None
-            log.warning("%s Starting again from the last checkpoint.", loss)
+            log.warning("%s New learners go on from the last checkpoint.", loss)
 
 
 class Trainer:
@@ -85,6 +92,7 @@ class Trainer:
         self.unscored = UnscoredWatch(self.recipe.max_unscored)
         self.tasks = training_order(splits.train, self.recipe)
         self.advisor = Advisor(self.recipe, splits.train, memories.at_start(self.recipe))
+        self.curriculum = Curriculum(self.recipe)
         self.updates = self.tasks_drawn = 0
         self.last_episodes: list[Episode] = []
         self.interrupts, self.watch = Interrupts(), Watch(self.recipe)
@@ -94,6 +102,8 @@ class Trainer:
         writer = self._resume(run, info) if run.checkpoints() else self._start(run, info)
         writer.rewind(self.updates)
         self.watch.recall(run.metrics)
+        if recipe.curriculum:
+            self.tasks = self.curriculum.chosen(self.tasks, self.tasks_drawn)
         progress = Progress(recipe).stage("Training", recipe.updates, self.updates)
         with (
             dashboards(run, recipe.wandb_project) as boards,
@@ -128,6 +138,8 @@ class Trainer:
             self._sampler_is_behind = True
             self.updates, self.last_episodes = self.updates + 1, episodes
             self.tasks_drawn += len(episodes) // self.recipe.group_size
+            if self.recipe.curriculum:
+                self.tasks_drawn = self.curriculum.learn(episodes)
             costs = {
                 "tokens_sampler": self.rollouts.tokens_computed - sampled_before,
                 "seconds_sampling": collected - started,
@@ -178,7 +190,7 @@ class Trainer:
             )
         self.unscored.check_update(episodes)
         if not self.updates:
-            _warn_of_idle_roles(episodes)
+            _warn_of_idle_roles(episodes, self.recipe.role_adapters)
         for episode in episodes:
             episode.group += first_group
         return episodes
@@ -223,6 +235,7 @@ class Trainer:
         self.advisor.memory = memories.of_checkpoint(self.recipe, folder)
         self.updates = state["update"]
         self._draw(state["tasks_drawn"])
+        self.curriculum.signal = state.get("signal", {})
         # They shape the sampler's batches, and so the last bits of its log-probs.
         if (file := run.episodes_file(self.updates)).exists():
             self.last_episodes = list(read_episodes(file))
@@ -232,7 +245,7 @@ class Trainer:
         state = {"update": self.updates, "tasks_drawn": self.tasks_drawn}
         folder = writer.run.checkpoint_folder(self.updates)
         if not folder.exists():
-            base = {"base": self.learning.fingerprint()}
+            base = {"base": self.learning.fingerprint(), "signal": self.curriculum.signal}
             with checkpoints.saving(folder, state | base, self.advisor.memory) as place:
                 self.learning.save(place)
         writer.prune_checkpoints()
@@ -271,10 +284,12 @@ class Trainer:
         return update % every == 0 or update == self.recipe.updates
 
 
-def _warn_of_idle_roles(episodes: list[Episode]) -> None:
+def _warn_of_idle_roles(episodes: list[Episode], with_adapters: tuple[str, ...]) -> None:
     played = {step.role for episode in episodes for step in episode.steps}
     for role in sorted({role for episode in episodes for role in episode.role_outcomes} - played):
         log.warning("The role %r has an outcome but no steps. Is it misspelt?", role)
+    for role in sorted(set(with_adapters) - played):
+        log.warning("The role %r has an adapter but no steps. Is it misspelt?", role)
 
 
 def _note(metrics: dict[str, Any]) -> str:

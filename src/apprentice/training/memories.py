@@ -52,6 +52,8 @@ def check(settings: Settings, splits: Splits) -> None:
         chosen_expert(settings.expert)
     for task in tasks if settings.expert == "dataset" else ():
         label(task, "answer", "expert=dataset")
+    for task in splits.train if settings.curriculum else ():
+        label(task, settings.curriculum_field, "curriculum_field")
     if not (memory := at_start(settings)):
         return
     for task in tasks:

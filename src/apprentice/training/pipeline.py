@@ -29,10 +29,10 @@ class Pipeline:
         return max(0, max(needed, batches * recipe.tasks_per_update) - len(self._groups))
 
     def start(self, tasks: Sequence[Task], key: object) -> None:
-        size, loop = self.recipe.group_size, self.rollouts.agents.loop
+        size = self.recipe.group_size
         for number, task in enumerate(tasks):
             job = Job([task], size, self.recipe.temperature, key, number * size)
-            self._groups.append(asyncio.run_coroutine_threadsafe(self.rollouts.play(job), loop))
+            self._groups.append(self.rollouts.agents.submit(self.rollouts.play(job)))
 
     def take(self, count: int) -> list[Episode]:
         """The oldest groups, once they have ended."""
@@ -46,3 +46,7 @@ class Pipeline:
             for episode in group:
                 episode.group = number
         return [episode for group in groups for episode in group]
+
+    def close(self) -> None:
+        while self._groups:
+            self._groups.pop().cancel()

@@ -69,4 +69,4 @@ def apart(player: Player, context: Context) -> BackgroundRollouts | VllmRollouts
     """Rollouts that do not share the learner's weights."""
     if player.recipe.vllm_url:
         return VllmRollouts(player, context)
-    return BackgroundRollouts(with_model(player, context, []))
+    return BackgroundRollouts(with_model(player, context, [], learns=False))

@@ -118,7 +118,7 @@ class Rollouts(Collector):
         room = self.max_prompt_tokens + usual - len(prompt)
         limit = min(turn.steering.max_tokens or usual, longest or usual, room)
         return await asyncio.wrap_future(
-            self.sampler.submit(prompt, limit, temperature, seed, top_p, watch)
+            self.sampler.submit(prompt, limit, temperature, seed, top_p, watch, turn.role)
         )
 
     def meanwhile(self, until: Future[Any], earlier: Sequence[Episode] = ()) -> None:

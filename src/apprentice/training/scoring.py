@@ -16,6 +16,7 @@ from apprentice.recipe_file import built_in, load_recipe
 from apprentice.runs.plot import plot_cost_curve
 from apprentice.runs.run import Run
 from apprentice.runs.writer import describe, warn_of_changes
+from apprentice.settings import FIXED_BY_TRAINING
 from apprentice.tasks import Splits, Task
 from apprentice.training import memories
 from apprentice.training.baselines import always_ask, baselines, expert_alone, never_ask
@@ -127,12 +128,12 @@ def _as_trained(
 ) -> tuple[Recipe, Splits]:
     trained = recipe_of(run, recipe_file)
     recipe = overridden(trained, overrides)
-    fixed = ["lora_rank", "thinking", "quantize"]
+    fixed = list(FIXED_BY_TRAINING)
     if recipe.eval_tasks is None:  # another split would put training tasks among the held-out
         fixed += ["seed", "eval_share", "tasks", "stream_field"]
     for name in fixed:
         if getattr(recipe, name) != getattr(trained, name):
-            hint = " To score other tasks, set eval_tasks." if name in fixed[3:] else ""
+            hint = " To score other tasks, set eval_tasks." if name not in FIXED_BY_TRAINING else ""
             raise UserError(f"{name} cannot change when a run is evaluated.{hint}")
     # Memory decides which tasks eval_limit keeps, and an ablation must keep the same ones.
     splits = recipe.with_settings(memory=trained.memory).split_tasks()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Generator, Iterator, Sequence
 from copy import deepcopy
 from itertools import chain, repeat
@@ -21,7 +22,8 @@ def asking(chat: ChatFormat, lesson: str = "") -> Speaker:
 
     async def speak(turn: Turn) -> Step:
         reply = ToolCall(ASK.name) if turn.uses_turn else lesson
-        return Step(turn.prompt_ids, chat.template.encode_reply(_as_message(reply), turn.tools))
+        ids = chat.template.encode_reply(_as_message(reply), turn.tools)
+        return Step(turn.prompt_ids, ids, role=turn.role)
 
     return speak
 
@@ -47,7 +49,9 @@ def demonstrating(recipe: Recipe, chat: ChatFormat, task: Task) -> Speaker:
             if isinstance(replies, Generator):
                 return replies.send(messages)  # type: ignore[no-any-return]
             if replies is None:
-                script = recipe.demonstrator(deepcopy(task.data))
+                wants_prompt = "messages" in inspect.signature(recipe.demonstrator).parameters
+                extra = {"messages": messages} if wants_prompt else {}
+                script = recipe.demonstrator(deepcopy(task.data), **extra)
                 replies = iter([script] if isinstance(script, str) else script)
             return next(replies)
         except StopIteration:

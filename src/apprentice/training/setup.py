@@ -85,6 +85,7 @@ def load_model(player: Player, sharded: Callable[..., Model] | None = None) -> M
         lora_rank=recipe.lora_rank,
         dtype=dtype,
         seed=recipe.seed,
+        roles=recipe.role_adapters,
     )
 
 
@@ -95,10 +96,12 @@ def learning_for(player: Player, sharded: Callable[..., Model] | None = None) ->
     return Learning(recipe, model, recipe.batch_tokens or min(model.team.gather(fitting)))
 
 
-def with_model(player: Player, context: Context, lengths: Sequence[tuple[Task, int]]) -> Rollouts:
+def with_model(
+    player: Player, context: Context, lengths: Sequence[tuple[Task, int]], learns: bool = True
+) -> Rollouts:
     recipe, template, model = player.recipe, player.chat.template, load_model(player)
     on_cpu = model.device.type == "cpu"
-    budgets = budgets_for(model, _extra_copies(recipe), recipe.cache_gb)
+    budgets = budgets_for(model, _extra_copies(recipe) * learns, recipe.cache_gb)
     capacity = int(budgets.cache_gb * 2**30 // model.bytes_per_token)
     if not recipe.cache_gb:  # no more than every episode could fill
         capacity = min(capacity, context.tokens * recipe.concurrency)
@@ -120,4 +123,8 @@ def start_from_earlier_run(recipe: Recipe, load: Callable[[Path], object]) -> No
         earlier = Run.open(recipe.start_from)
         if (rank := earlier.info["settings"]["lora_rank"]) != recipe.lora_rank:
             raise UserError(f"start_from needs lora_rank={rank}, as {earlier.path} has.")
+        if (roles := earlier.info["settings"].get("role_adapters", [])) != list(
+            recipe.role_adapters
+        ):
+            raise UserError(f"start_from needs role_adapters={roles}, as {earlier.path} has.")
         load(earlier.checkpoint())

@@ -110,7 +110,15 @@ class Updater:
     def _fill_values(self, critic: Critic, episodes: Sequence[Episode]) -> None:
         steps = _steps(episodes)
         cut_short = [episode for episode in episodes if episode.next_prompt_ids]
-        values = critic.values([*steps, *(Step(e.next_prompt_ids, [0]) for e in cut_short)])
+        values = critic.values(
+            [
+                *steps,
+                *(
+                    Step(e.next_prompt_ids, [0], role=(e.last_action or e.steps[-1]).role)
+                    for e in cut_short
+                ),
+            ]
+        )
         for step, row in zip(steps, values, strict=False):
             step.values = row
         for episode, row in zip(cut_short, values[len(steps) :], strict=True):

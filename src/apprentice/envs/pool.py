@@ -1,0 +1,43 @@
+"""Things that are costly to make, such as browser pages, lent to one episode at a time."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
+
+from apprentice.agents.calling import call_with_deadline
+from apprentice.agents.policy import LimitReached
+
+T = TypeVar("T")
+
+
+class Pool(Generic[T]):
+    """At most `size` exist. One that was out during an exception is closed, and made anew."""
+
+    def __init__(
+        self, make: Callable[[], T | Awaitable[T]], size: int, close: Callable[[T], object]
+    ):
+        self._make, self._size, self._close = make, size, close
+        self._idle: list[T] = []
+        # A pool may outlive a run, and a semaphore belongs to one run's loop.
+        self._places: WeakKeyDictionary[object, asyncio.Semaphore] = WeakKeyDictionary()
+
+    @asynccontextmanager
+    async def borrowed(self) -> AsyncIterator[T]:
+        async with self._places.setdefault(
+            asyncio.get_running_loop(), asyncio.Semaphore(self._size)
+        ):
+            item: T = self._idle.pop() if self._idle else await call_with_deadline(self._make)
+            try:
+                yield item
+            except LimitReached:  # an ordinary end of an episode
+                self._idle.append(item)
+                raise
+            except BaseException:
+                with suppress(Exception):  # the first failure is the one to report
+                    await call_with_deadline(self._close, item)
+                raise
+            self._idle.append(item)
