@@ -27,8 +27,9 @@ class BackgroundRollouts(Rollouts):
         threading.Thread(target=self._serve, daemon=True).start()
 
     def adopt(self, weights: Mapping[str, Tensor], version: int) -> None:
-        futures: list[Future[None]] = [self.sampler.adopt(weights, version), self._served]
-        wait(futures, return_when=FIRST_COMPLETED).done.pop().result()
+        adopted = self.sampler.adopt(weights, version)
+        wait([adopted, self._served], return_when=FIRST_COMPLETED)
+        (adopted if adopted.done() else self._served).result()
 
     async def play(self, job: Job, on_episode: Callable[[], None] = lambda: None) -> list[Episode]:
         work = asyncio.ensure_future(super().play(job, on_episode))
