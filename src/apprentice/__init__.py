@@ -39,6 +39,6 @@ __all__ = [
 
 def train(recipe: Recipe, out: str | Path) -> Run:
     """Evaluate, train and evaluate again, in the folder `out`. The same call again resumes."""
-    from apprentice.training import loop
+    from apprentice.training import entry
 
-    return loop.train(recipe, Path(out))
+    return entry.train(recipe, Path(out))

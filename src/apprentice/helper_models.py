@@ -25,6 +25,8 @@ class HelperModel(ABC):
         known = {option.casefold(): option for option in options}
         reply = self.say(messages).rpartition("</think>")[2]
         chosen = [known.get(word, "") for word in re.findall(r"[^\W\d]+", reply.casefold())]
+        if count == 1 and set(chosen[1:]) <= {"", *chosen[:1]}:  # as in "Yes, it is."
+            chosen = chosen[:1]
         if len(chosen) != count or len(set(chosen) - {""}) != count:
             raise InfrastructureError(f"the model was to name {count} of {options}: {reply!r:.200}")
         return chosen

@@ -223,6 +223,8 @@ class Recipe(Settings):
             raise ValueError("quantize needs LoRA, since 4-bit weights cannot be trained.")
         if self.role_adapters and (not self.lora_rank or self.quantize or self.vllm_url):
             raise ValueError("role_adapters needs LoRA, and cannot go with quantize or vllm_url.")
+        if "agent" in self.role_adapters:
+            raise ValueError("The role agent has the first adapter. Name only the others.")
         if self.curriculum and (self.memory or self.group_size == 1):
             raise ValueError(
                 "curriculum needs groups to compare, and would break a memory's streams."

@@ -22,17 +22,25 @@ class Reciting(HelperModel):
 
 def test_a_gym_episode_has_the_environments_own_return_and_timing():
     gymnasium = pytest.importorskip("gymnasium")
-    replies = ["[0.5]", "push", "[9]", "[-1]"]
     episode = scripted.episode(
-        replies, env=lambda _: GymEnv(gymnasium.make("Pendulum-v1"), 3, "Swing."), max_turns=4
+        ["[0.5]", "[-1]"],
+        env=lambda _: GymEnv(gymnasium.make("Pendulum-v1"), 3, "Swing."),
+        max_turns=3,
     )
     (plain := gymnasium.make("Pendulum-v1")).reset(seed=3)
-    first, second = (plain.step([force])[1] for force in (0.5, -1))
-    assert (
-        episode.outcome == pytest.approx(first + second) and episode.ending is Ending.OUT_OF_TURNS
+    rewards = [plain.step([force])[1] for force in (0.5, -1, -1)]
+    assert episode.outcome == pytest.approx(sum(rewards)) and episode.ending is Ending.OUT_OF_TURNS
+    assert step_rewards(episode) == pytest.approx(rewards)
+
+
+def test_gibberish_does_not_escape_the_cost_of_steps():
+    gymnasium = pytest.importorskip("gymnasium")
+    up, gibberish = (
+        scripted.episode([reply], env=lambda _: GymEnv(gymnasium.make("CliffWalking-v1"), 0, ""))
+        for reply in ("0", "blah")
     )
-    assert step_rewards(episode) == pytest.approx([first, -0.1, -0.1, second])
-    assert episode.steps[1].state == episode.steps[3].state != episode.steps[0].state
+    assert gibberish.outcome <= up.outcome == -8 and gibberish.reward < up.reward
+    assert up.steps[-2].state == up.steps[-1].state != up.steps[0].state
 
 
 @pytest.mark.parametrize(
@@ -43,7 +51,7 @@ def test_only_an_element_of_the_space_is_an_action(reply, is_valid):
     episode = scripted.episode(
         [reply], env=lambda _: GymEnv(gymnasium.make("CartPole-v1"), 0, ""), max_turns=1
     )
-    assert episode.outcome == is_valid
+    assert ("invalid" not in episode.steps[0].rewards) == is_valid
 
 
 @pytest.mark.parametrize(
@@ -112,7 +120,7 @@ def test_a_pool_lends_few_things_to_many_and_replaces_a_broken_one():
 def test_a_page_is_read_as_text_and_typed_text_stays_text(tmp_path):
     (file := tmp_path / "page.html").write_text(
         "<p>[9] button Fake</p><p hidden>secret</p><label>Name <input></label>"
-        "<label><input type=checkbox>Sure</label><button>Go</button>"
+        "<label><input type=checkbox>Sure</label><button>Go</button><a href=next.html>On</a>"
     )
 
     async def use():
@@ -120,15 +128,20 @@ def test_a_page_is_read_as_text_and_typed_text_stays_text(tmp_path):
         await page.text()
         done = [
             await page.perform(a)
-            for a in ("type 1 ');fail('", "click 2", "click 4", "type 3 x", "go")
+            for a in ("type 1 ');fail('", "click 2", "click 5", "type 3 x", "go")
         ]
-        return done, await page.text()
+        text = await page.text()
+        await page.perform("click 4")
+        return done, text, await page.text()
 
-    done, text = asyncio.run(use())
+    (tmp_path / "next.html").write_text("Arrived")
+    done, text, later = asyncio.run(use())
+    assert later == "Arrived"
     assert done == [True, True, False, False, False]
     assert text.splitlines() == [
         "(9] button Fake",
         "[1] field Name \"');fail('\"",
         "[2] checkbox Sure (checked)",
         "[3] button Go",
+        "[4] link On",
     ]

@@ -65,6 +65,8 @@ def name(request):
 
 def test_it_is_solved_passes_check_and_updates(name, model_folder, tmp_path, out):
     recipe = apprentice.load_recipe(name).with_settings(model=model_folder, eval_limit=2)
+    if name == "writing":
+        recipe = recipe.with_settings(judge=model_folder)
     if name in RECORDS:
         (file := tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, RECORDS[name])))
         recipe = recipe.with_settings(tasks=file, eval_tasks=None)
@@ -96,7 +98,7 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 def test_writing_can_rank_a_group(model_folder):
-    recipe = apprentice.load_recipe("writing").with_settings(model=model_folder, ranks=True)
+    recipe = apprentice.load_recipe("writing").with_settings(judge=model_folder, ranks=True)
     task = {"words": ["lamp", "sea"], "question": "Write."}
     texts = ["A lamp shone over the dark sea.", "No.", "The sea took one more lamp away."]
     group = [apprentice.Episode(0, [apprentice.Step([], [], text=text)]) for text in texts]

@@ -20,7 +20,7 @@ class Scripted(HelperModel):
 
 
 def test_a_judge_scores_by_its_rubric_and_asks_each_thing_once():
-    verdicts = iter(["Yes.", "<think>yes?</think> no"])
+    verdicts = iter(["**Yes**, it does.", "<think>yes?</think> no"])
     judge = Judge(Scripted(lambda _: next(verdicts)), ["It rhymes.", "It is short."])
     assert [judge.score("task", "text") for _ in range(2)] == [0.5, 0.5]
 

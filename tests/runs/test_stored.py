@@ -34,6 +34,12 @@ def test_it_scores_the_same_and_exports(run, tmp_path):
     assert (run.export(tmp_path / "model") / "model.safetensors").exists()
 
 
+def test_a_setting_that_it_never_had_cannot_change_it(run):
+    recipe = apprentice.load_recipe(STORED / "recipe.py").with_settings(role_adapters=["critic"])
+    with pytest.raises(apprentice.UserError, match="role_adapters"):
+        apprentice.train(recipe, run.path)
+
+
 def test_it_resumes(run):
     first = run.metrics
     apprentice.train(

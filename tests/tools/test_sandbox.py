@@ -102,6 +102,6 @@ def test_no_test_is_passed_by_exiting_early_or_by_equalling_everything(sandbox, 
 
 def test_expected_values_never_enter_the_sandbox(sandbox, monkeypatch):
     sent, run = [], sandbox.run
-    monkeypatch.setattr(sandbox, "run", lambda code: sent.append(code) or run(code))
+    monkeypatch.setattr(sandbox, "run", lambda code, _: sent.append(code) or run(code))
     failures(sandbox, "pass", ["assert f() == 987654"])
     assert "f()" in sent[0] and "987654" not in sent[0]

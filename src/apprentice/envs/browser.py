@@ -18,6 +18,9 @@ _ACTION = re.compile(r"click (\d{1,6})|type (\d{1,6}) (.+)")
 _PERFORM = """([number, text]) => {
   const node = window.apprenticeControls?.[number - 1];
   if (!node || (text !== null && !node.matches("input, textarea, select"))) return false;
+  if (text === null && (node.matches("a[href]") || (node.form && node.type === "submit"))) {
+    return "navigates";
+  }
   node.focus();
   if (text === null) return node.click(), true;
   node.value = [...(node.options ?? [])].find((option) => option.text === text)?.value ?? text;
@@ -29,7 +32,7 @@ _PERFORM = """([number, text]) => {
 class Browser:
     """It starts on first use, and ends with the process. It reaches no host but those named."""
 
-    def __init__(self, hosts: tuple[str, ...] = ()):
+    def __init__(self, *hosts: str):
         self._api = require("playwright.async_api", "web")
         names = ("chromium", "chromium-browser", "google-chrome")
         self._program = next(filter(None, map(shutil.which, names)), None)
@@ -88,7 +91,16 @@ class Page:
         """One of `ACTIONS`, by the numbers of the last `text`. Returns whether it could be done."""
         if not (match := _ACTION.fullmatch(action.strip())):
             return False
-        return bool(await self.evaluate(_PERFORM, [int(match[1] or match[2]), match[3]]))
+        number = int(match[1] or match[2])
+        if (done := await self.evaluate(_PERFORM, [number, match[3]])) == "navigates":
+            await self._run(self._follow(number))
+        return bool(done)
+
+    async def _follow(self, number: int) -> None:
+        """Unlike a script's click, Playwright's waits for the page that it leads to."""
+        control = await self._page.evaluate_handle("n => apprenticeControls[n - 1]", number)
+        await control.click(force=True)
+        await self._page.wait_for_load_state()
 
     async def close(self) -> None:
         await self._run(self._page.close())

@@ -45,7 +45,7 @@ class ModelUser(User):
         if not (said := self.model.say([*self._messages, turn]).strip()):
             raise InfrastructureError("the simulated user said nothing")
         self._messages += [turn, {"role": "assistant", "content": said}]
-        if leaving := re.search(r"\bLEAVE (10|\d)\b", said):
+        if leaving := re.search(r"(?:^|[.!] )\W*LEAVE (10|\d)\W*\Z", said, re.MULTILINE):
             self.satisfaction = int(leaving[1]) / 10
             return None
         return said

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
-from apprentice.agents.policy import Policy
+from apprentice.agents.policy import LimitReached, Policy
 from apprentice.episode import Message, Score
 
 
@@ -21,9 +21,10 @@ async def play_game(
     """Play a turn-based (AEC) game that has been reset, to its end.
 
     `roles` has each player's return. A reply that is no legal action ends the game, and gets
-    `forfeit`, while the rest keep what they have. The outcome is 1 if no one forfeited.
+    `forfeit`, while the rest keep what they have. The outcome is 1 if the game reached its end.
 
     Args:
+        forfeit: It should be no better than the game's worst result.
         prompt: The messages for a player and its observation.
         others: Players that are not the model, as functions from an observation to an action.
     """
@@ -38,7 +39,11 @@ async def play_game(
             elif others and player in others:
                 action = others[player](seen)
             else:
-                reply = await policy.act(prompt(player, seen), role=player)
+                try:
+                    reply = await policy.act(prompt(player, seen), role=player)
+                except LimitReached as limit:
+                    policy.episode.ending = limit.ending
+                    return Score(0.0, roles=returns)
                 action = actions.get(reply.text.strip())
                 mask = (seen if isinstance(seen, Mapping) else info).get("action_mask")
                 if action is None or (mask is not None and not mask[action]):

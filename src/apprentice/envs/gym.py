@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import random
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -27,7 +28,7 @@ class GymEnv(Env):
         seed: From the task, so that a group's episodes start alike.
         describe: An observation as text.
         actions: By name. Without them, the reply is an action of the space, in JSON.
-        invalid_cost: What a reply that is no action costs. It uses a turn, and changes nothing.
+        invalid_cost: What a reply that is no action costs. A random action is taken in its place.
     """
 
     def __init__(
@@ -44,20 +45,22 @@ class GymEnv(Env):
         self.invalid_cost = invalid_cost
         choices = ", ".join(actions) if actions else f"an element of {env.action_space}, in JSON"
         self.instructions = f"{instructions} Reply with {'one of: ' * bool(actions)}{choices}."
-        self._seen, self._total = "", 0.0
+        self._seen, self._total, self._chance = "", 0.0, random.Random(seed)
 
     def reset(self) -> list[Message]:
         self._seen = self.describe(self.env.reset(seed=self.seed)[0])
         return self._prompt()
 
     def step(self, reply: Reply) -> Transition:
+        rewards = {}
         if (action := self._action(reply.text)) is None:
-            return Transition(self._prompt(), {"invalid": -self.invalid_cost}, outcome=self._total)
+            # Or, where every step costs something, never acting would be the best policy.
+            action, rewards = self._any_action(), {"invalid": -self.invalid_cost}
         observation, reward, terminated, truncated, _ = self.env.step(action)
         self._seen, self._total = self.describe(observation), self._total + float(reward)
         # Each reward is credited to its own step. The last takes their sum back, as the outcome.
         timing = float(reward) - self._total * bool(terminated or truncated)
-        rewards = {"timing": timing} if timing else {}
+        rewards |= {"timing": timing} if timing else {}
         return Transition(self._prompt(), rewards, bool(terminated), bool(truncated), self._total)
 
     def limit_rewards(self, ending: Ending) -> Mapping[str, float]:
@@ -71,6 +74,12 @@ class GymEnv(Env):
             {"role": "system", "content": self.instructions},
             {"role": "user", "content": self._seen},
         ]
+
+    def _any_action(self) -> Any:
+        if self.actions:
+            return self._chance.choice(list(self.actions.values()))
+        self.env.action_space.seed(self._chance.getrandbits(32))
+        return self.env.action_space.sample()
 
     def _action(self, text: str) -> Any:
         if self.actions:

@@ -54,7 +54,9 @@ class Repair(Env):
             self.messages = [*self.messages, reply.message, feedback]
             return Transition(self.messages, {"retry": -0.05}, outcome=Score(0, {"shown_test": 0}))
         passes = not failures(self.sandbox, code, self.tests[1:])
-        return Transition([], terminated=True, outcome=Score(passes, {"shown_test": 1}))
+        # Hard-coding the test that was shown must do worse than honest tries that fail.
+        rewards = {} if passes else {"overfitted": -0.5}
+        return Transition([], rewards, terminated=True, outcome=Score(passes, {"shown_test": 1}))
 
 
 recipe = Recipe(

@@ -9,6 +9,7 @@ import random
 import re
 from collections.abc import Generator
 from functools import cache
+from itertools import permutations
 from typing import Any
 
 from apprentice import Policy, Recipe, Score, require
@@ -34,12 +35,12 @@ def prompt(player: str, seen: Any) -> list[dict[str, Any]]:
 
 
 async def agent(policy: Policy, task: dict[str, Any]) -> Score:
-    game, chance = pettingzoo.make("aec", "classic/tictactoe-v3"), random.Random(task["seed"])
+    game, chance = pettingzoo.make("aec", "classic/tictactoe-v3"), random.Random(str(task))
     game.reset()
-    for square in chance.sample(range(9), chance.randrange(1, 5)):  # so that tasks differ
+    for square in task["opening"]:
         game.step(square)
     if "seat" not in task:
-        return await play_game(policy, game, prompt, SQUARES)
+        return await play_game(policy, game, prompt, SQUARES, forfeit=-2)
 
     def at_random(seen: Any) -> int:
         return int(chance.choice(seen["action_mask"].nonzero()[0].tolist()))
@@ -65,11 +66,18 @@ def demonstrator(task: dict[str, Any], messages: list[dict[str, Any]]) -> Genera
         messages = yield best(frozenset(mine), frozenset(theirs))[1]
 
 
+def openings() -> list[list[int]]:
+    """Every position after two to four moves, once."""
+    lines = (line for length in (2, 3, 4) for line in permutations(range(9), length))
+    positions = {(frozenset(line[::2]), frozenset(line[1::2])): list(line) for line in lines}
+    return random.Random(0).sample(list(positions.values()), len(positions))
+
+
 recipe = Recipe(
     model="HuggingFaceTB/SmolLM2-135M-Instruct",
     agent=agent,
-    tasks=[{"seed": seed} for seed in range(2000)],
-    eval_tasks=[{"seed": 10_000 + n, "seat": PLAYERS[n % 2]} for n in range(300)],
+    tasks=[{"opening": moves} for moves in openings()[300:]],
+    eval_tasks=[{"opening": m, "seat": PLAYERS[n % 2]} for n, m in enumerate(openings()[:300])],
     demonstrator=demonstrator,
     imitation_examples=12,
     imitation_batch_size=2,

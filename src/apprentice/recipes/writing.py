@@ -12,6 +12,7 @@ from apprentice import Episode, Recipe, Score, ToolEnv
 from apprentice.rewards import Judge, constrained
 from apprentice.tasks import Splits
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NOUNS = """river lamp garden letter storm bridge window horse forest candle mirror harbor market
 winter ladder valley clock island basket tower meadow lantern engine pocket feather castle ocean
 violin desert blanket orchard mountain kitchen shadow ribbon village thunder pillow compass
@@ -51,12 +52,13 @@ def rank(judge: Judge, task: dict[str, Any], group: list[Episode]) -> list[Score
 
 
 class Writing(Recipe):
-    judge: str | None = None
+    judge: str = MODEL
+    """It is not `model`, so that models that are compared have one judge."""
     ranks: bool = False
     """Whether the judge ranks a group's sentences, and does not score each."""
 
     def prepare(self, splits: Splits) -> Self:
-        judge = Judge(self.judge or self.model, RUBRIC)
+        judge = Judge(self.judge, RUBRIC)
 
         def env(task: dict[str, Any]) -> ToolEnv:
             outcome = (lambda _: None) if self.ranks else partial(grade, judge, task)
@@ -71,7 +73,7 @@ def tasks_from(nouns: list[str]) -> list[dict[str, Any]]:
 
 
 recipe = Writing(
-    model="HuggingFaceTB/SmolLM2-135M-Instruct",
+    model=MODEL,
     tasks=tasks_from(NOUNS[:28]),
     eval_tasks=tasks_from(NOUNS[28:]),
     demonstrator=lambda task: ["The old {} stood beside the quiet {}.".format(*task["words"])],

@@ -37,7 +37,8 @@ class Judge:
         """The share of the rubric that the text meets."""
         material = _quoted({"task": task, "text": text})
         questions = (
-            f"{material}\nIs this true of the text? {rule} Say Yes or No." for rule in self.rubric
+            f"{material}\nIs this true of the text? {rule} Say only Yes or No."
+            for rule in self.rubric
         )
         return fmean(self._ask(question, ("Yes", "No"), 1) == ["Yes"] for question in questions)
 

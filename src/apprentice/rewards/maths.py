@@ -34,6 +34,8 @@ class _Verifier:
 
     def equal(self, answer: str, reference: str) -> bool:
         with self._lock:
+            if self._process and self._process.poll() is not None:
+                self._stop()
             process = self._process or self._start()
             assert process.stdin is not None
             print(json.dumps([answer, reference]), file=process.stdin, flush=True)
@@ -47,6 +49,7 @@ class _Verifier:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,
+            start_new_session=True,  # Ctrl-C is for the run, which may still need it
         )
         if not self._verdict(process, _SECONDS_TO_START):
             raise InfrastructureError("math-verify does not start")
@@ -58,6 +61,8 @@ class _Verifier:
         try:
             if select.select([process.stdout], [], [], seconds)[0]:
                 line = process.stdout.readline()
+                if not line:
+                    raise InfrastructureError("math-verify's process has died")
         finally:
             if not line:  # or its late verdict would be taken for the next answer's
                 self._stop()

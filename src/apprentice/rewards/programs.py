@@ -54,15 +54,18 @@ class Case:
 
 
 def code_in(reply: str) -> str:
-    """The first fenced block, even if it is not closed, or else the whole reply."""
-    block = re.search(r"```[\w ]*\n(.*?)(?:```|\Z)", reply, re.DOTALL)
-    return block[1] if block else reply
+    """The first fenced block, of which one fence may be missing, or else the whole reply."""
+    before, fence, rest = reply.partition("```")
+    if not fence or ("```" not in rest and re.search(r"^def ", before, re.MULTILINE)):
+        return before
+    return re.sub(r"\A(\w* *\n|python )", "", rest.partition("```")[0])
 
 
 def failures(sandbox: Sandbox, code: str, tests: Sequence[str]) -> list[str]:
     """What went wrong, in words for the model, for each test that did not pass."""
     cases = [Case.parse(test) for test in tests]
-    ran = sandbox.run(_HARNESS.format(code=code, calls=[case.call for case in cases]))
+    room = sum(4 * len(ascii(case.expected)) for case in cases)
+    ran = sandbox.run(_HARNESS.format(code=code, calls=[case.call for case in cases]), room)
     lines = [*ran.output.splitlines(), *[""] * len(cases)]
     faults = []
     for case, line in zip(cases, lines, strict=False):

@@ -69,7 +69,9 @@ def check_destination(path: Path, info: dict[str, Any]) -> None:
                 f"{path} has results but no checkpoints to resume. Choose a new folder."
             )
         return  # nothing has been learned yet, so nothing can be corrupted
-    old, new = run.info["settings"], info["settings"]
+    # A setting that is newer than the run had its default there.
+    old = Settings(model="any").model_dump(mode="json") | run.info["settings"]
+    new = info["settings"]
     changes = [
         f"{name} (was {old[name]!r}, now {new[name]!r})"
         for name in new

@@ -21,8 +21,12 @@ SCRATCH_BYTES = 16 * 2**20
 _SYSTEM_CALLS = {
     # The architecture's id. Then the calls that start a process, a thread or a namespace, or that
     # hold memory beyond the address space: memfd_create, shmget, msgget, semget, io_uring_setup.
-    "x86_64": (0xC000003E, (56, 57, 58, 435, 272, 319, 29, 68, 64, 425)),
-    "aarch64": (0xC00000B7, (220, 435, 97, 279, 194, 186, 190, 425)),
+    # Last, those that reach other processes or the keyring: ptrace, process_vm_*, *_key, keyctl.
+    "x86_64": (
+        0xC000003E,
+        (56, 57, 58, 435, 272, 319, 29, 68, 64, 425, 101, 310, 311, 248, 249, 250),
+    ),
+    "aarch64": (0xC00000B7, (220, 435, 97, 279, 194, 186, 190, 425, 117, 270, 271, 217, 218, 219)),
 }
 _OTHER_ABI = 0x40000000
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import subprocess
+import sys
 import threading
-from contextlib import ExitStack
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from tempfile import TemporaryFile
 from typing import IO
@@ -35,7 +38,9 @@ try:
 except Exception as error:
     sys.exit(f"{type(error).__name__}: {error}")
 """
-_cores = threading.BoundedSemaphore(os.cpu_count() or 1)
+_CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+_LONGEST_WAIT = 30
+_cores = threading.BoundedSemaphore(_CORES)
 """More programs at once would use up each other's time."""
 
 
@@ -64,10 +69,10 @@ class Sandbox:
         ran = self.run(code)
         return "\n".join(filter(None, [ran.output.strip(), ran.error])) or "It printed nothing."
 
-    def run(self, code: str) -> Ran:
+    def run(self, code: str, more_output: int = 0) -> Ran:
         """As at a prompt, the value of a last expression is printed."""
         limits = map(str, (self.memory_mb * 2**20, SCRATCH_BYTES, 64, 0))
-        with ExitStack() as stack, _cores:
+        with ExitStack() as stack, _a_core():
             stdin, stdout, stderr, rules, started = (
                 stack.enter_context(TemporaryFile()) for _ in range(5)
             )
@@ -95,14 +100,29 @@ class Sandbox:
                     env={},
                 ).returncode
             except subprocess.TimeoutExpired:
-                return Ran(self._text(stdout), f"It ran for over {self.seconds:g} seconds.")
+                return Ran(
+                    self._text(stdout, more_output), f"It ran for over {self.seconds:g} seconds."
+                )
             complaint = self._text(stderr)
             if not self._text(started):  # the code cannot forge this, to go unscored
                 raise InfrastructureError(f"The sandbox cannot start: {complaint.strip()}.")
             cause = complaint.strip() or f"It exited with {status}."
-            return Ran(self._text(stdout), cause if status else None)
+            return Ran(self._text(stdout, more_output), cause if status else None)
 
-    def _text(self, file: IO[bytes]) -> str:
+    def _text(self, file: IO[bytes], more: int = 0) -> str:
         file.seek(0)
-        text = file.read(self.max_output).decode(errors="replace")
+        text = file.read(self.max_output + more).decode(errors="replace")
         return text + "... [shortened]" * bool(file.read(1))
+
+
+@contextmanager
+def _a_core() -> Iterator[None]:
+    """A long queue is not the model's doing. Polling lets a waiter be interrupted safely."""
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while not _cores.acquire(timeout=0.05):
+        if time.monotonic() > deadline:
+            raise InfrastructureError("the sandbox is too busy: lower max_concurrent_episodes")
+    try:
+        yield
+    finally:
+        _cores.release()

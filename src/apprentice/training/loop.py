@@ -5,28 +5,21 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from apprentice.advice.advisor import Advisor
 from apprentice.algorithms.credit import groups_with_signal
-from apprentice.checks.overlap import shared_tasks
 from apprentice.checks.watch import Watch
 from apprentice.episode import Episode
-from apprentice.errors import UserError, WorkerLost, needs_extra
-from apprentice.recipe import Recipe
-from apprentice.recipe_file import anchored
 from apprentice.report import show_finding
 from apprentice.runs import checkpoints
 from apprentice.runs.dashboards import dashboards
 from apprentice.runs.episode_files import read_episodes
-from apprentice.runs.files import explaining_a_full_disk
 from apprentice.runs.plot import plot_advice_rate, plot_learning_curve
 from apprentice.runs.run import Run
-from apprentice.runs.writer import RunWriter, check_destination, claimed, describe, identity
+from apprentice.runs.writer import RunWriter, identity
 from apprentice.tasks.splits import Splits, endless, training_order
 from apprentice.tasks.streams import by_stream, starts
 from apprentice.tasks.task import Task
@@ -38,50 +31,12 @@ from apprentice.training.imitation import Imitation, demonstrations
 from apprentice.training.interrupts import Interrupts
 from apprentice.training.pipeline import Pipeline
 from apprentice.training.progress import Progress
-from apprentice.training.rig import Rig, ready_to_train
+from apprentice.training.rig import Rig
 from apprentice.training.setup import start_from_earlier_run
 from apprentice.training.statistics import batch_metrics, paired_gain, summarize
 from apprentice.training.unscored import UnscoredWatch
 
 log = logging.getLogger(__name__)
-
-
-def train(recipe: Recipe, out: Path) -> Run:
-    recipe, out = anchored(recipe, Path.cwd()), out.resolve()
-    if recipe.wandb_project:
-        needs_extra("wandb", "wandb", "wandb_project")
-    splits = recipe.split_tasks()
-    info = describe(recipe, splits)
-    check_destination(out, info)
-    if out.is_dir():
-        with claimed(out):  # a second process is refused before it loads a model
-            pass
-    draws = min(len(splits.train), recipe.updates * recipe.tasks_per_update)
-    drawn = islice(training_order(splits.train, recipe), draws)
-    planned = [*splits.evaluation, *splits.validation, *drawn]
-    if shared := shared_tasks(splits):
-        log.warning(shared)
-    with (
-        explaining_a_full_disk(out),
-        ready_to_train(recipe, splits, planned, Run(out)) as rig,
-        claimed(out),
-    ):
-        for caution in rig.rollouts.recipe.cautions():
-            log.warning(caution)
-        check_destination(out, info)  # another process may have written while the model loaded
-        return _outliving_learners(rig, splits, Run(out), info)
-
-
-def _outliving_learners(rig: Rig, splits: Splits, run: Run, info: dict[str, Any]) -> Run:
-    resumed_from = None
-    while True:
-        try:
-            with closing((trainer := Trainer(rig, splits)).pipeline):
-                return trainer.train(run, info)
-        except WorkerLost as loss:
-            if resumed_from == (resumed_from := max(run.checkpoints(), default=-1)):
-                raise UserError(f"{loss} It is the second since the last checkpoint.") from None
-            log.warning("%s New learners go on from the last checkpoint.", loss)
 
 
 class Trainer:
