@@ -128,7 +128,7 @@ def test_a_page_is_read_as_text_and_typed_text_stays_text(tmp_path):
         await page.text()
         done = [
             await page.perform(a)
-            for a in ("type 1 ');fail('", "click 2", "click 5", "type 3 x", "go")
+            for a in ("type 1 ');fail('", "click Sure", "click 5", "type 3 x", "go")
         ]
         text = await page.text()
         await page.perform("click 4")

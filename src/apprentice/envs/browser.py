@@ -14,12 +14,13 @@ from typing import Any
 from apprentice.errors import InfrastructureError, UserError, first_line, require
 
 _AS_TEXT = files(__package__).joinpath("page_text.js").read_text(encoding="utf-8")
-_ACTION = re.compile(r"click (\d{1,6})|type (\d{1,6}) (.+)")
-_PERFORM = """([number, text]) => {
-  const node = window.apprenticeControls?.[number - 1];
+_ACTION = re.compile(r"click (.+)|type (\d{1,6}) (.+)")
+_PERFORM = """([target, text]) => {
+  const controls = window.apprenticeControls ?? [];
+  const { node } = controls[target - 1] ?? controls.find(({ name }) => name === target) ?? {};
   if (!node || (text !== null && !node.matches("input, textarea, select"))) return false;
   if (text === null && (node.matches("a[href]") || (node.form && node.type === "submit"))) {
-    return "navigates";
+    return (window.apprenticeLink = node), "navigates";
   }
   node.focus();
   if (text === null) return node.click(), true;
@@ -72,7 +73,7 @@ class Browser:
 
 
 class Page:
-    ACTIONS = "Reply `click NUMBER` or `type NUMBER TEXT`."
+    ACTIONS = "Reply `click NAME`, `click NUMBER` or `type NUMBER TEXT`."
 
     def __init__(self, browser: Browser, page: Any):
         self._run, self._page = browser._run, page
@@ -88,17 +89,16 @@ class Page:
         return str(await self.evaluate(_AS_TEXT, selector))
 
     async def perform(self, action: str) -> bool:
-        """One of `ACTIONS`, by the numbers of the last `text`. Returns whether it could be done."""
+        """One of `ACTIONS`, on the controls of the last `text`. Returns whether it was done."""
         if not (match := _ACTION.fullmatch(action.strip())):
             return False
-        number = int(match[1] or match[2])
-        if (done := await self.evaluate(_PERFORM, [number, match[3]])) == "navigates":
-            await self._run(self._follow(number))
+        if (done := await self.evaluate(_PERFORM, [match[1] or match[2], match[3]])) == "navigates":
+            await self._run(self._follow())
         return bool(done)
 
-    async def _follow(self, number: int) -> None:
+    async def _follow(self) -> None:
         """Unlike a script's click, Playwright's waits for the page that it leads to."""
-        control = await self._page.evaluate_handle("n => apprenticeControls[n - 1]", number)
+        control = await self._page.evaluate_handle("apprenticeLink")
         await control.click(force=True)
         await self._page.wait_for_load_state()
 

@@ -19,7 +19,7 @@
       const name = tidy(node.labels?.[0]?.innerText || (types ? node.placeholder : node.innerText || (ticks ? "" : node.value)));
       const options = node.options && `(${[...node.options].map((option) => tidy(option.text)).join(", ")})`;
       const state = node.checked ? "(checked)" : types && JSON.stringify(node.value);
-      lines.push([`[${controls.push(node)}]`, kind, name, state, options].filter(Boolean).join(" "));
+      lines.push([`[${controls.push({ node, name })}]`, kind, name, state, options].filter(Boolean).join(" "));
     } else {
       node.childNodes.forEach(visit);
     }

@@ -1,6 +1,7 @@
 """Click and type through MiniWoB++ pages in headless Chromium. Needs no data file.
 
-Episodes share a pool of pages. A prompt has the goal and the latest page only, as in WebAgent-R1.
+Episodes share a pool of pages. A prompt has the latest page only, and the earlier actions, as in
+WebAgent-R1.
 """
 
 import re
@@ -29,26 +30,24 @@ async def agent(policy: Policy, task: dict[str, Any]) -> Score:
         if await page.evaluate("() => decodeURI(location.href)") != url:
             await page.open(url)
         goal, reward = await page.evaluate(START, task["seed"]), None
+        done: list[str] = []
         while reward is None and policy.turns_left:
-            shown = f"{await page.text('#area')}\n{goal}"
+            shown = f"{await page.text('#area')}\n{goal}\nDone so far: {done or 'nothing'}"
             reply = await policy.act(
                 [{"role": "system", "content": Page.ACTIONS}, {"role": "user", "content": shown}]
             )
-            if not await page.perform(reply.text):
-                reply.reward(-0.1, "invalid")
+            done.append(reply.text)
+            await page.perform(reply.text)  # a cost for a bad action would teach giving up at once
             reward = await page.evaluate("() => WOB_DONE_GLOBAL ? WOB_RAW_REWARD_GLOBAL : null")
     return Score(float(reward == 1), {task["kind"]: reward == 1})
 
 
 def next_action(shown: str) -> str:
-    page, _, goal = shown.rpartition("\n")
-    wanted = re.findall(r'"(.*)"|Select (\S+)', goal)[0]
-    word = re.escape("".join(wanted))
-    if goal.startswith("Enter") and '""' in page:
-        return f"type 1 {wanted[0]}"
-    patterns = (rf"^\[(\d+)\] (?:button|radio) {word}$", r"^\[(\d+)\] button Submit$")
-    numbers = [number for pattern in patterns for number in re.findall(pattern, page, re.M)]
-    return f"click {numbers[0]}"
+    page, goal, _ = shown.rsplit("\n", 2)
+    wanted = "".join(re.findall(r'"(.*)"|Select (\S+)', goal)[0])
+    if goal.startswith("Enter"):
+        return f"type 1 {wanted}" if '""' in page else "click Submit"
+    return "click Submit" if f"radio {wanted} (checked)" in page else f"click {wanted}"
 
 
 def demonstrator(task: dict[str, Any], messages: list[dict[str, Any]]) -> Generator[str, Any, None]:
@@ -65,9 +64,9 @@ recipe = Recipe(
     imitation_examples=24,
     imitation_batch_size=2,
     imitation_learning_rate=1e-3,
-    updates=20,
+    updates=24,
     tasks_per_update=6,
-    group_size=6,
+    group_size=8,
     gamma=0.9,
     learning_rate=2e-4,
     max_turns=3,
