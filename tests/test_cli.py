@@ -115,9 +115,15 @@ def test_a_broken_recipe_names_the_cause(command, tmp_path, source, cause):
 def test_new_copies_a_listed_recipe_and_overwrites_nothing(command, tmp_path):
     for line in command("recipes")[1].splitlines():
         name = line.split()[0]
-        assert command("new", name)[0] == 0
-        copy = apprentice.load_recipe(tmp_path / f"{name}.py")
-        assert copy.plain_settings() == apprentice.load_recipe(name).plain_settings()
+        code, said, _ = command("new", name)
+        assert code == 0
+        try:
+            original = apprentice.load_recipe(name)
+        except apprentice.UserError as error:
+            assert "needs" in str(error)  # an extra, or Chromium
+            continue
+        copy = apprentice.load_recipe(tmp_path / said.split()[3].rstrip("."))
+        assert copy.plain_settings() == original.plain_settings()
     assert "already exists" in command("new", "quickstart")[2]
 
 

@@ -132,11 +132,11 @@ def test_a_killed_rollout_worker_costs_no_task_and_no_memory(
     die, driver = dying_once(tmp_path / "died"), os.getpid()
 
     def env(task):
-        if os.getpid() != driver and task["id"] == "secret3":
+        if os.getpid() != driver and task["id"] == "secret8":
             die()
         return ToolEnv(task["question"], outcome=lambda answer: sum(map(str.isalpha, answer)))
 
-    tasks = advised.tasks("red hat", "blue coat", "red hat", "blue coat")
+    tasks = advised.tasks(*["red hat", "blue coat"] * 6)
     recipe = advised.recipe(
         model_folder,
         encoder_folder,

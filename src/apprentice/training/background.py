@@ -28,16 +28,16 @@ class BackgroundRollouts(Rollouts):
 
     def adopt(self, weights: Mapping[str, Tensor], version: int) -> None:
         adopted = self.sampler.adopt(weights, version)
-        wait([adopted, self._served], return_when=FIRST_COMPLETED)
+        wait({adopted, self._served}, return_when=FIRST_COMPLETED)
         (adopted if adopted.done() else self._served).result()
 
     async def play(self, job: Job, on_episode: Callable[[], None] = lambda: None) -> list[Episode]:
-        work = asyncio.ensure_future(super().play(job, on_episode))
+        work: asyncio.Future[Any] = asyncio.ensure_future(super().play(job, on_episode))
         try:
             await asyncio.wait([work, self._ended], return_when=FIRST_COMPLETED)
             if not work.done():
                 self._ended.result()  # the sampler's failure, such as a full card
-            return await work
+            return list(await work)
         finally:
             work.cancel()
 
