@@ -23,7 +23,7 @@ demo: install
 	$(BIN)/apprentice train quickstart --out runs/quickstart
 
 test: install
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: install-all
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import advised
@@ -68,10 +69,12 @@ def dying_once(marker):
 
 
 def test_the_local_cluster_listens_on_loopback_only():
-    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    listening = [c for p in family for c in p.net_connections() if c.status == "LISTEN"]
-    assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} == {"127.0.0.1"}
-    assert not [p for p in family if "dashboard.py" in " ".join(p.cmdline())]
+    addresses = set()
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            assert "dashboard.py" not in " ".join(process.cmdline())
+            addresses |= {c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"}
+    assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
 
 
 def test_two_learners_with_a_critic_equal_one_process_and_resume_as_any_number(recipe, tmp_path):
