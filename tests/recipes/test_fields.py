@@ -104,3 +104,10 @@ def test_writing_can_rank_a_group(model_folder):
     group = [apprentice.Episode(0, [apprentice.Step([], [], text=text)]) for text in texts]
     first, invalid, third = (s.outcome for s in recipe.prepare(None).score_group(task, group))
     assert invalid == 0 and {first, third} == {0.5, 1}
+
+
+def test_perfect_play_beats_the_random_opponent(model_folder):
+    pytest.importorskip("pettingzoo")
+    recipe = apprentice.load_recipe("self-play")
+    seated = recipe.with_settings(model=model_folder, tasks=recipe.eval_tasks[:60], eval_tasks=None)
+    assert fmean(episode.outcome for episode in audit(seated, 40).policies[DEMONSTRATED]) > 0.8
