@@ -87,8 +87,7 @@ class Recipe(Settings):
         return self._file
 
     @property
-    def source(self) -> bytes:
-        """Its file as it was when it was loaded."""
+    def file_as_loaded(self) -> bytes:
         return self._source
 
     def with_settings(self, **changes: Any) -> Self:
@@ -100,7 +99,7 @@ class Recipe(Settings):
         changed._changed = self._changed | differing
         return changed
 
-    def changes(self) -> dict[str, Any]:
+    def changes_from_file(self) -> dict[str, Any]:
         """The settings that are no longer those of its file."""
         return {name: getattr(self, name) for name in self._changed}
 
@@ -131,10 +130,10 @@ class Recipe(Settings):
 
     def splits_to_prepare(self) -> Splits:
         """Away from the loop, only a recipe that builds something from its tasks needs them."""
-        return self.split_tasks() if self.prepares else Splits([], [], [], [])
+        return self.split_tasks() if self.overrides_prepare else Splits([], [], [], [])
 
     @property
-    def prepares(self) -> bool:
+    def overrides_prepare(self) -> bool:
         return type(self).prepare is not Recipe.prepare
 
     @property
@@ -210,7 +209,7 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        prepares = self.prepares
+        prepares = self.overrides_prepare
         if (self.env and self.agent) or not (self.env or self.agent or prepares):
             raise ValueError("A recipe needs exactly one of env and agent.")
         if self.imitation_examples and not (self.demonstrator or self.demonstrations or prepares):

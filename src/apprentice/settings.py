@@ -187,7 +187,7 @@ class Settings(BaseModel):
         return bool(self.max_staleness or self.vllm_url)
 
     @property
-    def concurrency(self) -> int:
+    def episodes_at_once(self) -> int:
         """The most episodes at once in one process."""
         return self.max_concurrent_episodes or 64 * (self.max_staleness + 1)
 

@@ -36,13 +36,13 @@ class Shipped:
     @classmethod
     def of(cls, recipe: Recipe, template: str | None) -> Shipped:
         try:
-            changes = cloudpickle.dumps(recipe.changes() if recipe.file else recipe)
+            changes = cloudpickle.dumps(recipe.changes_from_file() if recipe.file else recipe)
         except Exception as error:
             raise UserError(
                 f"The recipe cannot be sent to Ray's workers: {first_line(error)}. "
                 "Put it in a file, which each worker runs for itself."
             ) from None
-        return cls(recipe.file, recipe.source, changes, list(sys.path), template)
+        return cls(recipe.file, recipe.file_as_loaded, changes, list(sys.path), template)
 
     @contextmanager
     def opened(self, players: int = 1) -> Iterator[tuple[Player, Context]]:

@@ -22,7 +22,7 @@ class Player:
         """A hosted model has no `chat` format."""
         self.recipe, self._chat, self.agents = recipe, chat, agents
         self.max_prompt_tokens = max_prompt_tokens
-        self._room = asyncio.Semaphore(recipe.concurrency)  # batches may overlap
+        self._room = asyncio.Semaphore(recipe.episodes_at_once)  # batches may overlap
 
     @property
     def chat(self) -> ChatFormat:
@@ -69,7 +69,7 @@ class Player:
             finally:
                 self._expect(-1)
 
-        lanes = min(total, self.recipe.concurrency)
+        lanes = min(total, self.recipe.episodes_at_once)
         self._expect(lanes)
         await asyncio.gather(*(lane() for _ in range(lanes)))
         if self.recipe.expert:

@@ -104,7 +104,7 @@ def with_model(
     budgets = budgets_for(model, _extra_copies(recipe) * learns, recipe.cache_gb)
     capacity = int(budgets.cache_gb * 2**30 // model.bytes_per_token)
     if not recipe.cache_gb:  # no more than every episode could fill
-        capacity = min(capacity, context.tokens * recipe.concurrency)
+        capacity = min(capacity, context.tokens * recipe.episodes_at_once)
     context = context.within(capacity, f"cache_gb={budgets.cache_gb:g}")
     context.check(lengths)
     batch_tokens = recipe.batch_tokens or budgets.batch_tokens
