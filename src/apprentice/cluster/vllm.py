@@ -16,7 +16,7 @@ from apprentice.seeds import seed_for
 from apprentice.settings import Settings
 from apprentice.training.fitting import Context
 from apprentice.training.player import Player
-from apprentice.training.rollouts import Collector
+from apprentice.training.rollouts import LocalCollector
 
 Json = dict[str, Any]
 
@@ -79,7 +79,7 @@ def step_from(prompt: list[int], response: httpx2.Response, stops: Collection[in
     return Step(prompt, ids, logprobs, cut_off=reason == "length" and ids[-1] not in stops)
 
 
-class VllmRollouts(Collector):
+class VllmRollouts(LocalCollector):
     def __init__(self, player: Player, context: Context):
         # The server would shorten a reply that passes its limit, without a word.
         limit = base_model(player.recipe).get("max_model_len") or context.tokens

@@ -70,6 +70,12 @@ def evidence_of(task: Task) -> set[tuple[str, str]]:
     return {identity(task["paragraphs"][number]) for number in task["evidence"]}
 
 
+def pooled(splits: Splits) -> list[Passage]:
+    """Sorted, so that the same files give the same index under any split."""
+    pool = {identity(p): Passage(*p) for t in splits.everything() for p in t.data["paragraphs"]}
+    return sorted(pool.values())
+
+
 class Multihop(Recipe):
     retriever: Literal["bm25", "dense"] = "bm25"
     passages: Annotated[int, Field(ge=1)] = 1
@@ -87,9 +93,7 @@ class Multihop(Recipe):
     """The baseline: no tool, and the question itself searched for once."""
 
     def prepare(self, splits: Splits) -> Self:
-        pool = {identity(p): Passage(*p) for t in splits.everything() for p in t.data["paragraphs"]}
-        # Sorted, so that the same files give the same index under any split.
-        index = (BM25Index if self.retriever == "bm25" else DenseIndex)(sorted(pool.values()))
+        index = (BM25Index if self.retriever == "bm25" else DenseIndex)(pooled(splits))
         return self.with_settings(
             env=partial(QuestionEnv, self, index), demonstrator=partial(demonstrate, self, index)
         )

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any, Self
 
 from apprentice import Recipe, Reply, Score, ToolCall, ToolEnv, Transition
-from apprentice.recipes.multihop import evidence_of, identity, read_questions
+from apprentice.recipes.multihop import evidence_of, identity, pooled, read_questions
 from apprentice.rewards import Cited, exact_match, f1, read_citations
 from apprentice.tasks import Splits
-from apprentice.tools import BM25Index, Index, Passage, Searcher
+from apprentice.tools import BM25Index, Index, Searcher
 
 Task = dict[str, Any]
 
@@ -58,8 +58,7 @@ def demonstrate(index: Index, task: Task) -> Iterator[ToolCall | str]:
 
 class Research(Recipe):
     def prepare(self, splits: Splits) -> Self:
-        pool = {identity(p): Passage(*p) for t in splits.everything() for p in t.data["paragraphs"]}
-        index = BM25Index(sorted(pool.values()))
+        index = BM25Index(pooled(splits))
         return self.with_settings(
             env=partial(Inquiry, index), demonstrator=partial(demonstrate, index)
         )

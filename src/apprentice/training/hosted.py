@@ -19,7 +19,7 @@ from apprentice.recipe import Recipe
 from apprentice.tasks import Splits
 from apprentice.training import memories
 from apprentice.training.agent_loop import AgentLoop
-from apprentice.training.rollouts import Collector
+from apprentice.training.rollouts import LocalCollector
 from apprentice.training.setup import prepared
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def hosted(recipe: Recipe, splits: Splits) -> Iterator[HostedRollouts]:
             agents.run(rollouts.client.close())
 
 
-class HostedRollouts(Collector):
+class HostedRollouts(LocalCollector):
     def __init__(self, recipe: Recipe, agents: AgentLoop, options: dict[str, Any]):
         import openai
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -29,21 +30,15 @@ class Job:
     first_number: int = 0
 
 
-class Collector(Player):
+class Collector(Player, ABC):
     @property
     def tokens_computed(self) -> int:
         return 0
 
-    async def sample(self, turn: Turn, temperature: float, seed: int) -> Step:
-        """One reply. A collector that plays elsewhere replaces `play` instead."""
-        raise NotImplementedError
-
-    async def play(self, job: Job, on_episode: Callable[[], None] = lambda: None) -> list[Episode]:
-        def speaker(number: int) -> Speaker:
-            key = (self.recipe.seed, job.key, job.first_number + number)
-            return lambda turn: self.sample(turn, job.temperature, seed_for(*key, turn.index))
-
-        return await self._play(job.tasks, job.attempts, speaker, on_episode)
+    @abstractmethod
+    async def play(
+        self, job: Job, on_episode: Callable[[], None] = lambda: None
+    ) -> list[Episode]: ...
 
     def meanwhile(self, until: Future[Any], earlier: Sequence[Episode] = ()) -> None:
         """What the calling thread does while the episodes run."""
@@ -85,7 +80,21 @@ class Collector(Player):
         return episodes
 
 
-class Rollouts(Collector):
+class LocalCollector(Collector):
+    """Its episodes run in this process, wherever their replies come from."""
+
+    @abstractmethod
+    async def sample(self, turn: Turn, temperature: float, seed: int) -> Step: ...
+
+    async def play(self, job: Job, on_episode: Callable[[], None] = lambda: None) -> list[Episode]:
+        def speaker(number: int) -> Speaker:
+            key = (self.recipe.seed, job.key, job.first_number + number)
+            return lambda turn: self.sample(turn, job.temperature, seed_for(*key, turn.index))
+
+        return await self._play(job.tasks, job.attempts, speaker, on_episode)
+
+
+class Rollouts(LocalCollector):
     def __init__(self, player: Player, sampler: Sampler, max_prompt_tokens: int):
         super().__init__(player.recipe, player.chat, player.agents, max_prompt_tokens)
         self.sampler = sampler
