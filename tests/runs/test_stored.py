@@ -1,48 +1,45 @@
-"""A run that a released version wrote still opens, resumes, evaluates and exports."""
+"""A run that a released version wrote still opens, scores the same, resumes and exports."""
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
+from stored import EXPECTED, NAMES, stored_run
 
 import apprentice
-from apprentice import Run
 from apprentice.training.scoring import evaluate_run
 
-STORED = Path(__file__).parent.resolve() / "stored"
+
+@pytest.fixture(params=NAMES)
+def run(request, tmp_path):
+    return stored_run(request.param, tmp_path)
 
 
-@pytest.fixture(params=["format-1"])
-def run(request, out):
-    shutil.copytree(STORED / request.param, out)
-    info = (out / "run.json").read_text().replace("STORED", json.dumps(str(STORED))[1:-1])
-    (out / "run.json").write_text(info)
-    return Run.open(out)
+def recipe_of(run):
+    return apprentice.load_recipe(run.path.parent.parent / f"{run.path.name}.py")
 
 
 def test_it_opens_whole(run):
     lines = run.episodes_file(1).read_text().splitlines()
-    for episode, stored in zip(run.episodes(), map(json.loads, lines), strict=True):
+    for episode, stored in zip(run.episodes(1), map(json.loads, lines), strict=True):
         assert episode.outcome == stored["outcome"]
         assert episode.steps[0].advantages == stored["steps"][0]["advantages"]
-    assert len(run.evaluation("after")) == run.summary["after"]["n"] == 2
+    expected = EXPECTED[run.path.name]
+    assert [episode.task_id for episode in run.evaluation("before")] == expected["evaluation"]
 
 
 def test_it_scores_the_same_and_exports(run, tmp_path):
-    assert evaluate_run(run, {}).score["outcome"] == run.summary["after"]["outcome"]
-    assert (run.export(tmp_path / "model") / "model.safetensors").exists()
+    expected = EXPECTED[run.path.name]
+    assert expected["score"] not in (0, expected["base"])
+    assert evaluate_run(run, {}).score["outcome"] == pytest.approx(expected["score"])
+    role = "editor" if run.path.name == "roles" else None
+    assert (run.export(tmp_path / "model", role=role) / "model.safetensors").exists()
 
 
-def test_a_setting_that_it_never_had_cannot_change_it(run):
-    recipe = apprentice.load_recipe(STORED / "recipe.py").with_settings(role_adapters=["critic"])
-    with pytest.raises(apprentice.UserError, match="role_adapters"):
-        apprentice.train(recipe, run.path)
-
-
-def test_it_resumes(run):
-    first = run.metrics
-    apprentice.train(
-        apprentice.load_recipe(STORED / "recipe.py").with_settings(updates=2), run.path
-    )
-    assert run.metrics[:1] == first and len(run.metrics) == 2
+def test_it_resumes_as_its_release_would_have(run):
+    first, expected = run.metrics, EXPECTED[run.path.name]
+    apprentice.train(recipe_of(run).with_settings(updates=4), run.path)
+    assert run.metrics[: len(first)] == first
+    assert [row["outcome"] for row in run.metrics] == pytest.approx(expected["resumed_outcomes"])
+    assert [episode.task_id for episode in run.episodes(4)] == expected["resumed_tasks"]
+    assert [episode.task_id for episode in run.evaluation("after")] == expected["evaluation"]
+    assert run.summary["after"]["outcome"] == pytest.approx(expected["resumed_score"])
