@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import pytest
 import scripted
 
 import apprentice
@@ -42,7 +41,6 @@ def test_the_example_environment_plays():
 
 
 def test_the_example_agent_plays_over_http():
-    pytest.importorskip("openai")
     names = {}
     exec(example("docs/your-agent.md", "over_http"), names)
 

@@ -124,7 +124,7 @@ def forked_steps(seed=0):
     return steps
 
 
-def save_encoder(folder):
+def save_encoder(folder, reverse=False):
     """A real sentence-transformers model that counts words, so cosines can be worked out."""
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.sentence_transformer.modules import StaticEmbedding
@@ -134,5 +134,6 @@ def save_encoder(folder):
     backend.pre_tokenizer = pre_tokenizers.Whitespace()
     weights = torch.eye(len(words))
     weights[0, 0] = 0.01
+    weights = weights.flip(1) if reverse else weights
     SentenceTransformer(modules=[StaticEmbedding(backend, weights)], device="cpu").save(str(folder))
     return str(folder)

@@ -69,6 +69,10 @@ class Step:
     """The part of `rewards` that belongs to single action tokens, such as a KL penalty."""
     called: list[str] = field(default_factory=list)
     """The names of the tools in its well-formed calls."""
+    message: Message | None = None
+    """The reply as a message. Steps of format 1 have none."""
+    place: int = 0
+    """How many messages stood before it in its prompt."""
 
     @property
     def reward(self) -> float:
@@ -107,6 +111,8 @@ class Episode:
     metrics: dict[str, float] = field(default_factory=dict)
     role_outcomes: dict[str, float] = field(default_factory=dict)
     error: str | None = None
+    error_type: str = ""
+    """The name of the exception's class."""
     next_prompt_ids: list[int] = field(default_factory=list)
     """Where the episode would have gone on, if a limit that is no part of the task stopped it."""
     next_value: float = 0.0

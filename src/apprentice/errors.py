@@ -9,12 +9,28 @@ class UserError(Exception):
     """A mistake in a setting, file or recipe. The message names the cause."""
 
 
+class StopRun(UserError):
+    """A mistake that one episode finds, and that would spoil them all. It ends the run at once."""
+
+
+class BrokenReference(UserError, ValueError):
+    """A grader was given a right answer that is missing, empty or NaN."""
+
+
 class InfrastructureError(Exception):
     """An outage or rate limit in a tool or grader.
 
-    The agent did not cause it, so it never sees it: the call is retried, and then the episode
-    is left unscored.
+    The agent did not cause it, so it never sees it. A call that is safe to repeat is tried again,
+    after `retry_after` seconds if the service names them. Then the episode is left unscored.
     """
+
+    def __init__(self, *arguments: object, retry_after: float | None = None):
+        super().__init__(*arguments)
+        self.retry_after = retry_after
+
+
+class GraderFailed(Exception):
+    """A grader raised twice on one answer. Its exception is the cause of this one."""
 
 
 class WorkerLost(Exception):

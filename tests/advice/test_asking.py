@@ -232,7 +232,6 @@ def server():
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
 
-    pytest.importorskip("openai")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         http.requests, http.url = [], f"http://127.0.0.1:{http.server_port}/v1"
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
@@ -264,12 +263,12 @@ def test_settings_that_cannot_work_or_do_nothing_are_named(one):
     assert "advice_cost has no effect" in idle and "memory_entries has no effect" in idle
 
 
-def test_a_model_that_insists_on_asking_fails_the_never_ask_baseline(make, monkeypatch, out):
+def test_a_model_that_insists_on_asking_is_not_scored_as_never_asking(make, monkeypatch, out):
     advised.reply_with(monkeypatch, lambda text, _: "secret0x" if "easy" in text else ASK)
     four = tasks("easy", "b", "c", "d")
     recipe = make(tasks=four, eval_tasks=four, memory=False, updates=0, max_turns=2)
     alone = apprentice.train(recipe, out).summary["after"]["baselines"]["never_ask"]
-    assert (alone["outcome"], alone["n"]) == (0.25, 4)
+    assert (alone["n"], alone["unscored"]) == (1, 3)
 
 
 async def solver_and_judge(policy, task):

@@ -1,10 +1,12 @@
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 
 import advised
 import numpy as np
 import pytest
+import tiny
 from advised import prompt, tasks
 from typer.testing import CliRunner
 
@@ -103,8 +105,12 @@ def test_a_memory_written_by_hand_serves_a_recipe_with_no_expert(make, monkeypat
         "memory", "add", recipe.start_memory, "red hat", "seven", "--encoder", recipe.memory_encoder
     )
     assert apprentice.train(recipe, out).summary["after"]["outcome"] == 1
+    moved = shutil.copytree(recipe.memory_encoder, tmp_path / "moved")
+    again = apprentice.train(recipe.with_settings(memory_encoder=moved), tmp_path / "again")
+    assert again.summary["after"]["outcome"] == 1
+    other = tiny.save_encoder(tmp_path / "encoder", reverse=True)
     with pytest.raises(UserError, match="need memory_encoder="):
-        apprentice.train(recipe.with_settings(memory_encoder="other"), tmp_path / "other")
+        apprentice.train(recipe.with_settings(memory_encoder=other), tmp_path / "other")
 
 
 def test_other_files_are_refused_and_left_alone(tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import openai
 import pytest
 import scripted
 import tiny
@@ -18,8 +19,6 @@ from apprentice.chat.steering import Steering
 from apprentice.server import over_http
 from apprentice.tasks import Task
 from apprentice.training.episodes import run_episode
-
-openai = pytest.importorskip("openai")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PARAMETERS = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}

@@ -8,6 +8,7 @@ from io import StringIO
 from urllib.parse import urlsplit
 
 import advised
+import openai
 import pytest
 import torch
 from scripted import CHAT
@@ -18,8 +19,6 @@ import apprentice
 from apprentice import UserError
 from apprentice.server.hosting import Server
 from apprentice.training.imitation import _from_conversation
-
-openai = pytest.importorskip("openai")
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from apprentice.agents.calling import call, call_with_deadline
+from apprentice.agents.calling import call, call_with_retries
 from apprentice.episode import Message
 from apprentice.errors import InfrastructureError
 from apprentice.helper_models import HostedModel
@@ -29,6 +29,10 @@ class Advice:
     """It becomes the agent's reply, word for word."""
     explanation: str = ""
     """What the agent draws its lesson from."""
+
+
+class Declined(Exception):
+    """The expert has seen the question and gives no answer. The agent goes on alone."""
 
 
 Expert = Callable[[Question], str | Advice | Awaitable[str | Advice]]
@@ -84,7 +88,7 @@ def chosen_expert(setting: str | Expert) -> Expert:
 async def consult(expert: Expert, question: Question) -> Advice:
     # A person takes their time and one question after another, so only the episode's limit holds.
     is_person = expert is at_terminal or getattr(expert, "is_person", False)
-    given = await (call if is_person else call_with_deadline)(expert, question)
+    given = await (call if is_person else call_with_retries)(expert, question)
     advice = given if isinstance(given, Advice) else Advice(given)
     if not (isinstance(advice.answer, str) and advice.answer.strip()):
         raise InfrastructureError(f"the expert must answer with text, and gave {advice.answer!r}")

@@ -24,6 +24,7 @@ FROM_THE_START = -1
 """The position of an entry that every task of its stream may see."""
 
 _NEAR_DUPLICATE = 0.95
+_VECTORS_COMPARED = 8
 _SCHEMA = f"""
     PRAGMA user_version = {FORMAT};
     CREATE TABLE encoder (name TEXT NOT NULL);
@@ -93,6 +94,19 @@ class Memory:
                 self._db.execute("VACUUM INTO ?", [str(partial)])
             except sqlite3.Error as error:
                 raise OSError(f"Cannot write {file}: {error}") from None
+
+    def move_encoder(self, encoder: str) -> bool:
+        """Take the same encoder under another name. False if it gives other vectors."""
+        query = f"SELECT {_COLUMNS}, vector FROM entries LIMIT {_VECTORS_COMPARED}"
+        rows = self._db.execute(query).fetchall()
+        vectors = encode(encoder, [_entry(row[:-1]).key for row in rows])
+        for row, vector in zip(rows, vectors, strict=True):
+            stored = np.frombuffer(row[-1], "<f4")
+            if stored.shape != vector.shape or not np.allclose(stored, vector, atol=1e-3):
+                return False
+        self.encoder = encoder
+        self._db.execute("UPDATE encoder SET name = ?", [encoder])
+        return True
 
     def as_start(self) -> Memory:
         """A copy for other tasks than those that filled it, which may all see all of it."""

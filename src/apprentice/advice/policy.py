@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Hashable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-from apprentice.advice.experts import Advice, Expert, Question, consult
+from apprentice.advice.experts import Advice, Declined, Expert, Question, consult
 from apprentice.advice.memory import Entry
 from apprentice.agents.policy import LimitReached, Policy, Reply
 from apprentice.agents.tool import Tool, ToolLike, schemas
@@ -17,6 +18,7 @@ from apprentice.chat.steering import Steering
 from apprentice.episode import REFLECTION, Consultation, Episode, Message
 from apprentice.errors import UserError
 from apprentice.seeds import digest
+from apprentice.terminal import message_text
 
 
 def ask_expert() -> None:
@@ -28,6 +30,10 @@ AWAY = "The expert is away."
 LESSON_REQUEST = "Write a short lesson for similar questions."
 UNUSABLE_LESSON_COST = 0.1
 _LONGEST_NOTE = 1000
+
+
+class KeepsAsking(UserError):
+    """The expert is away, and the model asks whatever it is told, so it has no answer to grade."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,10 @@ class Briefing:
         return "\n\n" + "\n".join(lines) if lines else ""
 
 
+def _asking_in(reply: Reply) -> ToolCall | None:
+    return next((call for call in reply.calls if call.name == ASK.name and not call.error), None)
+
+
 def _line(text: str) -> str:
     """An entry stays on its own line, so that it cannot pose as another, or as the cost."""
     return shorten(" ".join(text.split()), _LONGEST_NOTE)
@@ -90,21 +100,28 @@ class AdvisedPolicy(Policy):
         steering: Steering | None = None,
     ) -> Reply:
         """If the model asks, the reply's text is the expert's, and its step is the asking."""
+        act = partial(super().act, role=role, state=state, uses_turn=uses_turn, steering=steering)
         offered = self._with_expert(tools)
-        shown = self._with_note(messages, offered)
-        while True:
-            reply = await super().act(
-                shown, tools=offered, role=role, state=state, uses_turn=uses_turn, steering=steering
-            )
-            for earlier in self.episode.consultations:
-                earlier.is_final = False
-            asks = [call for call in reply.calls if call.name == ASK.name and not call.error]
-            if not (asks and self.briefing.expert and uses_turn):
+        reply = await act(shown := self._with_note(messages, offered), tools=offered)
+        for earlier in self.episode.consultations:
+            earlier.is_final = False
+        if not (self.briefing.expert and uses_turn and (ask := _asking_in(reply))):
+            return reply
+        shown = [*shown, assistant_message(reply.text, [ask])]
+        if not self.briefing.is_away:
+            try:
+                return await self._take_advice(messages, shown, offered, reply, ask)
+            except Declined:
+                self.episode.consultations = [c for c in self.episode.consultations if c.answer]
+                self.briefing = replace(self.briefing, is_away=True)
+        # First it is told, and then it gets the prompt of a recipe without an expert.
+        told = [*shown, ask.result(f"{AWAY} Answer yourself.")]
+        for prompt, own_tools in ((told, offered), (list(messages), schemas(tools))):
+            self.turns_left += 1
+            reply = await act(prompt, tools=own_tools)
+            if ASK.name not in message_text(reply.message):
                 return reply
-            shown = [*shown, assistant_message(reply.text, asks[:1])]
-            if not self.briefing.is_away:
-                return await self._take_advice(messages, shown, offered, reply, asks[0])
-            shown.append(asks[0].result(f"{AWAY} Answer yourself."))
+        raise KeepsAsking("the model asks the expert even when there is none")
 
     def prompt_ids(
         self, messages: Sequence[Message], tools: Sequence[ToolLike | ToolSchema] = ()

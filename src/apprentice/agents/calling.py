@@ -15,10 +15,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from apprentice.errors import InfrastructureError
+from apprentice.agents import deadlines
+from apprentice.errors import GraderFailed, InfrastructureError, UserError
 
 RETRY_DELAYS = (0.5, 2.0)
 """Seconds before each new attempt after an `InfrastructureError`."""
+
+LONGEST_RETRY_AFTER = 600.0
 
 
 class _Worker:
@@ -36,10 +39,15 @@ class _Worker:
             if future.set_running_or_notify_cancel():
                 try:
                     future.set_result(function())
-                except (SystemExit, StopIteration) as error:  # asyncio cannot carry these
+                except (SystemExit, KeyboardInterrupt, StopIteration) as error:
+                    # asyncio cannot carry these
                     future.set_exception(RuntimeError(f"raised {error!r}"))
                 except BaseException as error:
                     future.set_exception(error)
+
+
+class EndsEpisode(BaseException):
+    """Like a cancellation it is no `Exception`, or an agent's retry loop would spin on it."""
 
 
 class Blocked(BaseException):
@@ -93,13 +101,25 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         if (task := asyncio.current_task()) and task.cancelling():
             raise
         raise RuntimeError("something that it waited for was cancelled") from error
+    except (Exception, EndsEpisode, GeneratorExit):
+        raise
+    except BaseException as error:  # such as an exit, or a failing `pytest.raises`
+        if isinstance(error, BaseExceptionGroup) and not error.split((Exception, EndsEpisode))[1]:
+            raise
+        raise RuntimeError(f"raised {error!r}") from error
 
 
 async def _on_thread(function: Callable[[], Any]) -> Any:
     scope = _scope.get(_Scope(closed=True))
     worker = scope.idle.pop() if scope.idle else _Worker()
     future: Future[Any] = Future()
-    worker.jobs.put((future, function))
+    own = deadlines.running.get()
+
+    def job() -> Any:
+        deadlines.running.set(own)
+        return function()
+
+    worker.jobs.put((future, job))
     try:
         return await asyncio.wrap_future(future)
     finally:
@@ -111,19 +131,38 @@ async def _on_thread(function: Callable[[], Any]) -> Any:
                 raise_in(worker.thread, SystemExit)
 
 
-async def call_with_deadline(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a tool or grader within `tool_timeout`, and try again after an outage."""
+async def call_once(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call it within `tool_timeout`."""
     timeout = _scope.get(_Scope()).timeout
-    delays = list(RETRY_DELAYS)
-    while True:
+    try:
+        async with deadlines.Deadline(timeout) as deadline:
+            return await call(function, *args, **kwargs)
+    except TimeoutError:
+        if deadline.expired():
+            raise TimeoutError(f"no result within {timeout:g} seconds") from None
+        raise
+
+
+async def call_with_retries(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """For what is safe to run twice: as `call_once`, and again after an outage."""
+    for delay in RETRY_DELAYS:
         try:
-            async with asyncio.timeout(timeout) as deadline:
-                return await call(function, *args, **kwargs)
-        except TimeoutError:
-            if deadline.expired():
-                raise TimeoutError(f"no result within {timeout:g} seconds") from None
-            raise
-        except InfrastructureError:
-            if not delays:
+            return await call_once(function, *args, **kwargs)
+        except InfrastructureError as error:
+            if (error.retry_after or 0) > LONGEST_RETRY_AFTER:
                 raise
-            await asyncio.sleep(delays.pop(0))
+            with deadlines.waiting():
+                await asyncio.sleep(max(delay, error.retry_after or 0))
+    return await call_once(function, *args, **kwargs)
+
+
+async def grade(grader: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A grader that raises gets a second try, which tells a passing fault from a bad answer."""
+    for is_last in (False, True):
+        try:
+            return await call_with_retries(grader, *args, **kwargs)
+        except (InfrastructureError, TimeoutError, UserError):
+            raise
+        except Exception as error:
+            if is_last:
+                raise GraderFailed(f"{type(error).__name__}: {error}") from error

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from apprentice.agents.calling import call, call_with_deadline
+from apprentice.agents.calling import call, call_with_retries
 from apprentice.agents.context import Append
 from apprentice.agents.policy import LimitReached, Policy, Reply
 from apprentice.agents.tool import ToolLike
@@ -67,7 +67,7 @@ async def opened(make_env: EnvFactory, task: dict[str, Any]) -> AsyncIterator[En
     try:
         yield env
     finally:
-        await call_with_deadline(env.close)
+        await call_with_retries(env.close)
 
 
 async def play(

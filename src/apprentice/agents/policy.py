@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
+from apprentice.agents.calling import EndsEpisode
 from apprentice.agents.tool import ToolLike, schemas
 from apprentice.chat.conversation import Conversation, Untokenized
 from apprentice.chat.format import ChatFormat
@@ -41,11 +42,8 @@ Speaker = Callable[[Turn], Awaitable[Step]]
 """Where replies come from: the sampler, a demonstrator, or a hosted model."""
 
 
-class LimitReached(BaseException):
-    """The episode has used up its turns or its context.
-
-    Like a cancellation it is no `Exception`, or an agent's retry loop would spin on it for ever.
-    """
+class LimitReached(EndsEpisode):
+    """The episode has used up its turns or its context."""
 
     def __init__(self, ending: Ending):
         super().__init__(ending.value)
@@ -127,6 +125,7 @@ class Policy:
         step = await self._speaker(turn)
         parsed = step.parsed if isinstance(step, HostedStep) else self._read(turn, step)
         step.role, step.text = role, parsed.text
+        step.message, step.place = deepcopy(parsed.message), len(turn.messages)
         step.called = [call.name for call in parsed.calls if not call.error]
         step.state = digest(prompt_ids if state is None else state)
         # Concurrent turns finish in any order, and are recorded in the order they were asked.

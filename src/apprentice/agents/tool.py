@@ -13,7 +13,7 @@ import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
-from apprentice.agents.calling import call_with_deadline
+from apprentice.agents.calling import call_with_retries
 from apprentice.chat.messages import ToolSchema, shorten
 from apprentice.errors import InfrastructureError, UserError
 from apprentice.redaction import redacted_error
@@ -76,7 +76,7 @@ class Tool:
         named = dict(arguments)
         positional = [named.pop(name) for name in self._positional]
         try:
-            return _as_text(await call_with_deadline(self.function, *positional, **named))
+            return _as_text(await call_with_retries(self.function, *positional, **named))
         except InfrastructureError:
             raise
         except Exception as error:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
-from apprentice.agents.calling import call_with_deadline
+from apprentice.agents.calling import grade
 from apprentice.agents.env import Env, Transition
 from apprentice.agents.policy import Reply
 from apprentice.agents.tool import ToolLike, as_tool
@@ -95,7 +95,7 @@ class ToolEnv(Env):
     async def _grade(self, answer: str) -> Outcome:
         wants_messages = "messages" in inspect.signature(self.outcome).parameters
         extra = {"messages": self.messages} if wants_messages else {}
-        outcome: Outcome = await call_with_deadline(self.outcome, answer, **extra)
+        outcome: Outcome = await grade(self.outcome, answer, **extra)
         return outcome
 
     async def _execute(self, call: ToolCall, rewards: defaultdict[str, float]) -> tuple[str, str]:
@@ -107,7 +107,7 @@ class ToolEnv(Env):
             return "", f"Error: {error}"
         key = json.dumps([call.name, call.arguments], sort_keys=True, default=repr)
         result = await self._tools[call.name].run(call.arguments)
-        earned = await call_with_deadline(self.process, call, result) if self.process else None
+        earned = await grade(self.process, call, result) if self.process else None
         if earned is not None:
             named = earned if isinstance(earned, Mapping) else {"process": earned}
             for name, value in named.items():

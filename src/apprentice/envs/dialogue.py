@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from apprentice.agents.calling import call_with_deadline
+from apprentice.agents.calling import call_with_retries
 from apprentice.agents.env import Transition
 from apprentice.agents.policy import Reply
 from apprentice.agents.tool import ToolLike
@@ -71,7 +71,7 @@ class DialogueEnv(ToolEnv):
         self.user, self.satisfaction_weight = user, satisfaction_weight
 
     async def reset(self) -> list[Message]:  # type: ignore[override]
-        if (opening := await call_with_deadline(self.user.respond, None)) is None:
+        if (opening := await call_with_retries(self.user.respond, None)) is None:
             raise InfrastructureError("the simulated user left before saying anything")
         self.messages.append({"role": "user", "content": opening})
         return self.messages
@@ -79,7 +79,7 @@ class DialogueEnv(ToolEnv):
     async def step(self, reply: Reply) -> Transition:
         if reply.calls:
             return await super().step(reply)
-        if (said := await call_with_deadline(self.user.respond, reply.text)) is None:
+        if (said := await call_with_retries(self.user.respond, reply.text)) is None:
             end = await super().step(reply)
             pleased = {"satisfaction": self.satisfaction_weight * self.user.satisfaction}
             return Transition(end.messages, {**end.rewards, **pleased}, True, outcome=end.outcome)

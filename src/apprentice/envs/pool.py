@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
 
-from apprentice.agents.calling import call_with_deadline
+from apprentice.agents.calling import call_with_retries
 from apprentice.agents.policy import LimitReached
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Pool(Generic[T]):
         async with self._places.setdefault(
             asyncio.get_running_loop(), asyncio.Semaphore(self._size)
         ):
-            item: T = self._idle.pop() if self._idle else await call_with_deadline(self._make)
+            item: T = self._idle.pop() if self._idle else await call_with_retries(self._make)
             try:
                 yield item
             except LimitReached:  # an ordinary end of an episode
@@ -38,6 +38,6 @@ class Pool(Generic[T]):
                 raise
             except BaseException:
                 with suppress(Exception):  # the first failure is the one to report
-                    await call_with_deadline(self._close, item)
+                    await call_with_retries(self._close, item)
                 raise
             self._idle.append(item)

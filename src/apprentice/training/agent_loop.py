@@ -43,7 +43,7 @@ class AgentLoop:
         self._results: set[Future[Any]] = set()
         self._failure: UserError | None = None
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
+        self._thread = threading.Thread(target=self._run_forever, daemon=True)
         self._thread.start()
         self._watchdog = threading.Thread(target=self._watch, daemon=True)
         self._watchdog.start()
@@ -81,6 +81,12 @@ class AgentLoop:
         self._thread.join(1)
         with suppress(RuntimeError):  # an agent still blocks it
             self.loop.close()
+
+    def _run_forever(self) -> None:
+        """asyncio lets a task's exit end the loop, though the task has it as its result too."""
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):
+                return self.loop.run_forever()
 
     def _watch(self) -> None:
         """No deadline can reach async code that never awaits, so it is interrupted from outside."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import traceback
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -11,13 +10,15 @@ from typing import Any
 
 from apprentice.advice.advisor import Briefed
 from apprentice.advice.policy import AdvisedPolicy
-from apprentice.agents.calling import Blocked, call, call_with_deadline, episode_scope
+from apprentice.agents.calling import Blocked, call, call_with_retries, episode_scope
 from apprentice.agents.context import STRATEGIES
+from apprentice.agents.deadlines import Deadline, waiting
 from apprentice.agents.env import play
 from apprentice.agents.policy import LimitReached, Policy, Speaker, Turn
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.messages import shorten
 from apprentice.episode import Ending, Episode, Outcome, Step
+from apprentice.errors import StopRun
 from apprentice.recipe import Recipe
 from apprentice.redaction import redacted_error
 from apprentice.tasks.task import Task
@@ -25,42 +26,17 @@ from apprentice.tasks.task import Task
 _LONGEST_ERROR = 20_000
 
 
-class _Clock:
-    """An episode's deadline. It stands still while the model works, which a busy batch slows."""
-
-    def __init__(self, deadline: asyncio.Timeout, speaker: Speaker):
-        self.deadline, self.speaker = deadline, speaker
-        self._waiting = 0
-        self._left = 0.0
-        self.stopped = False
-
-    async def speak(self, turn: Turn) -> Step:
-        now = asyncio.get_running_loop().time
-        if not self._waiting and self._adjustable:
-            self._left = (self.deadline.when() or 0) - now()
-            self.deadline.reschedule(None)
-        self._waiting += 1
-        try:
-            return await self.speaker(turn)
-        finally:
-            self._waiting -= 1
-            if not self._waiting and self._adjustable:
-                self.deadline.reschedule(now() + self._left)
-
-    @property
-    def _adjustable(self) -> bool:
-        return not (self.stopped or self.deadline.expired())
-
-
 async def run_episode(
     recipe: Recipe, chat: ChatFormat | None, max_prompt_tokens: int, task: Task, speaker: Speaker
 ) -> Episode:
-    episode = Episode(task.id)
-    deadline = asyncio.timeout(recipe.episode_timeout)
-    clock = _Clock(deadline, speaker)
+    async def speak(turn: Turn) -> Step:
+        with waiting():  # a busy batch slows the model
+            return await speaker(turn)
+
+    episode, deadline = Episode(task.id), Deadline(recipe.episode_timeout)
     kind = partial(AdvisedPolicy, task.briefing) if isinstance(task, Briefed) else Policy
     policy = kind(
-        episode, chat, clock.speak, recipe.turn_limit, max_prompt_tokens, recipe.secret_values()
+        episode, chat, speak, recipe.turn_limit, max_prompt_tokens, recipe.secret_values()
     )
     context = STRATEGIES[recipe.context](recipe.context_turns)
     agent = partial(play, recipe.env, context) if recipe.env else recipe.agent
@@ -69,12 +45,13 @@ async def run_episode(
         with episode_scope(recipe.tool_timeout):
             async with deadline:
                 episode.score(await _outcome(agent, policy, deepcopy(task.data)))
-    except (Exception, SystemExit, Blocked) as error:
+    except StopRun:
+        raise
+    except (Exception, Blocked) as error:
         episode.ending = Ending.TIMEOUT if isinstance(error, TimeoutError) else Ending.ERROR
-        episode.error = _explain(error, task, recipe)
+        episode.error, episode.error_type = _explain(error, task, recipe), type(error).__name__
         if deadline.expired():
             episode.error += f"The episode passed episode_timeout, {recipe.episode_timeout:g} s."
-    clock.stopped = True
     if any(consultation.answer is None for consultation in episode.consultations):
         episode.outcome, episode.error = None, episode.error or "The expert gave no answer."
     for step in episode.steps:
@@ -104,7 +81,7 @@ async def score_group(recipe: Recipe, task: Task, group: Sequence[Episode]) -> N
     try:
         with episode_scope(recipe.tool_timeout):
             outcomes = list(
-                await call_with_deadline(recipe.score_group, deepcopy(task.data), list(episodes))
+                await call_with_retries(recipe.score_group, deepcopy(task.data), list(episodes))
             )
         if len(outcomes) != len(episodes):
             raise ValueError(

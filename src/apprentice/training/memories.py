@@ -70,6 +70,7 @@ def check(settings: Settings, splits: Splits) -> None:
 
 def _open(file: Path, settings: Settings) -> Memory:
     memory = Memory.open(file)
-    if memory.encoder != settings.memory_encoder:
+    wanted = settings.memory_encoder
+    if memory.encoder != wanted and not memory.move_encoder(wanted):
         raise UserError(f"The vectors in {file} need memory_encoder={memory.encoder}.")
     return memory
