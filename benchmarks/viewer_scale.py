@@ -33,18 +33,18 @@ def time_requests(name, run):
     def get(path):
         return json.load(urlopen(f"{server.url}/api/runs{path}"))
 
+    episodes = f"/{get('')['runs'][0]['key']}/episodes"
+
     def search_in_vain():
         rest = ""
-        while rest := get(f"/0/episodes?text=absent+words&start={','.join(map(str, rest))}")[
-            "rest"
-        ]:
-            pass
+        while rest is not None:
+            rest = get(f"{episodes}?text=absent+words&start={','.join(map(str, rest))}")["rest"]
 
-    get("/0/episodes/1/0")  # it loads the tokenizer
+    get(f"{episodes}/1/0")  # it loads the tokenizer
     for request, work in {
         "curves": lambda: get(""),
-        "a page of episodes": lambda: get("/0/episodes"),
-        "a group": lambda: get("/0/episodes/1/0"),
+        "a page of episodes": lambda: get(episodes),
+        "a group": lambda: get(f"{episodes}/1/0"),
         "a search of all text": search_in_vain,
     }.items():
         started = time.perf_counter()

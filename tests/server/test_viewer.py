@@ -1,15 +1,12 @@
-from contextlib import closing, contextmanager
-
 import advised
 import pytest
 from serving import send
+from viewing import viewing
 
 import apprentice
 from apprentice import ToolEnv
 from apprentice.runs import browsing
 from apprentice.runs.browsing import Filter, search
-from apprentice.server.hosting import Server
-from apprentice.server.viewer import viewer
 
 MARKUP = '<img src=x onerror="fail()"><script>fail()</script>'
 
@@ -38,13 +35,6 @@ def train(recipe, monkeypatch, tmp_path):
     return lambda name, **changes: apprentice.train(
         recipe.with_settings(**changes), tmp_path / name
     )
-
-
-@contextmanager
-def viewing(*runs):
-    with closing(Server()) as server:
-        server.start(viewer(runs))
-        yield server.url
 
 
 def test_a_run_is_followed_live_and_read_with_markup_as_text(train, tab):
@@ -105,8 +95,9 @@ def test_a_page_from_elsewhere_cannot_read_the_viewer(train, browser):
         (page := context.new_page()).goto(f"{other}/pages/style.css")
         attempt = "url => fetch(url).then(reply => reply.status, () => 'refused')"
         assert [page.evaluate(attempt, f"{u}/api/runs") for u in (other, url)] == [200, "refused"]
-        assert send(f"{url}/api/runs/0/episodes?ending=never")[0] == 400
-        assert send(f"{url}/api/runs/0/episodes/9/0")[0] == 404
+        key = send(f"{url}/api/runs")[1]["runs"][0]["key"]
+        assert send(f"{url}/api/runs/{key}/episodes?ending=never")[0] == 400
+        assert send(f"{url}/api/runs/{key}/episodes/9/0")[0] == 404
 
 
 def test_pages_of_a_search_add_up_to_a_plain_filter(train, monkeypatch):

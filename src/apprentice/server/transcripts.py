@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from huggingface_hub import try_to_load_from_cache
 from tokenizers import Tokenizer
 
-from apprentice.chat.messages import shorten
-from apprentice.episode import Episode, Message, Step, shared_length
+from apprentice.chat.messages import assistant_message, shorten
+from apprentice.episode import REFLECTION, Episode, Message, Step, shared_length
+from apprentice.runs.episode_texts import advantage, facts, own_message, rewards, turn
+from apprentice.server.authors import Authors
 
 Json = dict[str, Any]
 Decode = Callable[[list[int]], str]
 
+_LONGEST_TEXT = 20_000
+
 
 def headline(episode: Episode) -> Json:
-    asked = (str(m.get("content")) for m in episode.messages if m["role"] == "user")
+    asked = (turn(m)["text"] for m in episode.messages if m["role"] == "user")
     return {
         "task": str(episode.task_id),
         "question": next(asked, "")[:200],
@@ -29,51 +32,61 @@ def headline(episode: Episode) -> Json:
     }
 
 
-def transcript(episode: Episode, model: str) -> Json:
-    """The last conversation, with each step beside its reply.
+def transcript(episode: Episode, settings: Mapping[str, Any]) -> Json:
+    """The last conversation, with each step's credit beside its own reply.
 
     Steps that are not in it, such as those before a rewrite of the context, stand on their own.
     """
-    steps, decode = episode.steps, _decoder(model)
-    shown = [_step(step, steps[n - 1] if n else None, decode) for n, step in enumerate(steps)]
-    turns = [_turn(message) for message in episode.messages]
-    unplaced = len(steps)
-    for turn, message in zip(turns[::-1], episode.messages[::-1], strict=True):
-        places = (n for n in reversed(range(unplaced)) if _is_reply(steps[n], message))
-        if (place := next(places, None)) is not None:
-            turn["step"], unplaced = place, place
-    return headline(episode) | {
-        "turns": turns,
-        "steps": shown,
-        "metrics": episode.metrics,
-        "error": episode.error,
-    }
+    turns = list(_turns(episode, settings))
+    for one in turns:
+        one["text"] = shorten(one["text"], _LONGEST_TEXT)
+    return headline(episode) | {"turns": turns, "facts": facts(episode), "error": episode.error}
 
 
-def _turn(message: Message) -> Json:
-    return {
-        "role": message["role"],
-        "text": shorten(str(message.get("content") or ""), 20_000),
-        "reasoning": message.get("reasoning_content") or message.get("thinking"),
-        "calls": [call["function"] for call in message.get("tool_calls") or []],
-    }
+def _turns(episode: Episode, settings: Mapping[str, Any]) -> Iterator[Json]:
+    steps, decode = episode.steps, _decoder(settings["model"])
+    authors = Authors(episode, settings)
+    by_place = authors.by_place()
+    kept_answers = {author.step for author in by_place.values() if author.is_expert}
+    unshown = 0
+
+    def apart(end: int) -> Iterator[Json]:
+        nonlocal unshown
+        for n in range(unshown, end):
+            label = f"{steps[n].role}, in another context"
+            yield _turn(own_message(steps[n]), label, _step(steps, n, decode))
+            if n in authors.answers and n not in kept_answers:
+                yield _turn(assistant_message(authors.answers[n]), "expert")
+        unshown = max(unshown, end)
+
+    for place, message in enumerate(episode.messages):
+        if not (author := by_place.get(place)):
+            yield _turn(message, message["role"])
+            continue
+        n = author.step
+        yield from apart(n + author.is_expert)
+        unshown = n + 1
+        if author.is_expert:
+            yield _turn(message, "expert")
+            yield from apart(n + 1 + any(s.role == REFLECTION for s in steps[n + 1 : n + 2]))
+        else:
+            label = "assistant" if steps[n].role == "agent" else steps[n].role
+            yield _turn(message, label, _step(steps, n, decode))
+    yield from apart(len(steps))
 
 
-def _is_reply(step: Step, message: Message) -> bool:
-    called = [call["function"]["name"] for call in message.get("tool_calls") or []]
-    has_text = step.text in str(message.get("content") or "")
-    return message["role"] == "assistant" and has_text and called in ([], step.called)
+def _turn(message: Message, label: str, step: Json | None = None) -> Json:
+    return turn(message) | {"role": label, "step": step}
 
 
-def _step(step: Step, previous: Step | None, decode: Decode | None) -> Json:
-    before = previous.prompt_ids + previous.action_ids if previous else []
+def _step(steps: list[Step], number: int, decode: Decode | None) -> Json:
+    step, previous = steps[number], steps[number - 1]
+    before = previous.prompt_ids + previous.action_ids if number else []
     kept = shared_length(before, step.prompt_ids)
     return {
-        "role": step.role,
-        "text": step.text,
-        "called": step.called,
-        "rewards": step.rewards,
-        "advantage": fmean(step.advantages or [0.0]),
+        "number": number,
+        "rewards": rewards(step),
+        "advantage": advantage(step),
         "tokens": len(step.action_ids),
         "cut_off": step.cut_off,
         "kept": kept,

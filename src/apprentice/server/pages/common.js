@@ -38,13 +38,13 @@ export async function keepUp(refresh, seconds) {
 }
 
 export function turn({ role, text, reasoning, calls = [] }, ...more) {
-  const kind = ["system", "user", "assistant", "tool"].includes(role) ? role : "assistant";
+  const kind = ["system", "user", "assistant", "tool", "expert"].includes(role) ? role : "assistant";
   return el(
     `div.turn.${kind}`,
     el("div.role", role),
     reasoning && el("p.reasoning", reasoning),
     text && el("p", text),
-    calls.map((one) => el("p.call", el("b", one.name), " ", JSON.stringify(one.arguments))),
+    calls.map((one) => el("p.call", el("b", one.name), " ", one.text ?? JSON.stringify(one.arguments))),
     more,
   );
 }

@@ -1,21 +1,42 @@
 import { call, el, find, words } from "./common.js";
+import { STAGES } from "./scores.js";
 import { outcome, transcript } from "./transcript.js";
 
 const ENDINGS = "finished cut_off out_of_turns out_of_context truncated timeout error".split(" ");
-const STAGES = { untrained: "Untrained", before: "Before RL", after: "After RL" };
 const PAGE = 200;
 
 // A list with filters, beside a reader. Whichever request was made last is the one that is shown.
 class Pane {
   constructor(id, fill) {
     [this.form, this.list, this.reader] = ["form", ".list", ".reader"].map((part) => find(`#${id} ${part}`));
-    this.refill = () => {
-      const search = (this.search = {});
-      this.list.replaceChildren();
-      return fill(this, () => search === this.search);
-    };
-    this.form.oninput = this.refill;
+    this.fill = fill;
+    this.form.oninput = () => this.refill();
     this.form.onsubmit = (event) => event.preventDefault();
+  }
+
+  // New results refill the list, unless the reader has scrolled down in it.
+  open(run, version, place) {
+    const isStale = run !== this.run || !place.length || (version !== this.version && !this.list.scrollTop);
+    Object.assign(this, { run, isBlank: !place.length }, isStale && { version });
+    if (isStale) this.refill();
+    this.list.querySelectorAll("a").forEach(this.mark);
+  }
+
+  refill() {
+    this.search = {};
+    this.list.replaceChildren();
+    this.extend(this.fill);
+  }
+
+  async extend(fill) {
+    const { search } = this;
+    try {
+      await fill(this, () => search === this.search);
+    } catch (error) {
+      if (search !== this.search) return;
+      this.version = undefined;
+      this.list.replaceChildren(el("p.empty.bad", error.message, { role: "alert" }));
+    }
   }
 
   add(href, episode, note, ...pills) {
@@ -31,17 +52,29 @@ class Pane {
   }
 
   more(next) {
-    const button = el("button", "More", { onclick: () => (button.remove(), next()) });
+    const button = el("button", "More", { onclick: () => (button.remove(), this.extend(next)) });
     this.list.append(button);
   }
 
-  async read(place, columns) {
-    this.list.querySelectorAll("a").forEach(this.mark);
-    const key = place.length ? location.hash : null;
-    if (key === this.reading) return;
-    this.reading = key;
-    const nodes = key ? await columns() : [];
-    if (key === this.reading) this.reader.replaceChildren(...nodes);
+  clear() {
+    this.reading = this.path = this.shown = undefined;
+    this.reader.replaceChildren();
+  }
+
+  // The same episode is redrawn only if it has changed, so that what was unfolded stays so.
+  async read(path, columns) {
+    if (path !== this.path) this.clear();
+    const reading = (this.reading = {});
+    this.path = path;
+    try {
+      const found = await call(path);
+      if (reading !== this.reading || JSON.stringify(found) === this.shown) return;
+      this.shown = JSON.stringify(found);
+      this.reader.replaceChildren(...columns(found));
+    } catch (error) {
+      if (reading === this.reading) this.clear();
+      throw error;
+    }
   }
 }
 
@@ -69,11 +102,11 @@ async function findTasks(pane, isCurrent) {
   if (!isCurrent()) return;
   const before = stages.before ?? stages.untrained ?? [];
   const wanted = pane.form.elements.change.value;
-  const change = (place) => Math.sign((stages.after?.[place].outcome ?? NaN) - (before[place].outcome ?? NaN));
+  const change = (place) => Math.sign((stages.after?.[place]?.outcome ?? NaN) - (before[place].outcome ?? NaN));
   const places = [...before.keys()].filter((place) => !wanted || change(place) === +wanted);
   const addPage = () => {
     for (const place of places.splice(0, PAGE)) {
-      const after = stages.after ? [" → ", outcome(stages.after[place].outcome)] : [];
+      const after = stages.after ? [" → ", outcome(stages.after[place]?.outcome)] : [];
       pane.add(`#evaluations/${pane.run}/${place}`, before[place], before[place].task, outcome(before[place].outcome), after);
     }
     if (places.length) pane.more(addPage);
@@ -89,30 +122,25 @@ episodes.form.elements.ending.append(
   ...ENDINGS.map((value) => el("option", words(value), { value })),
 );
 
-// New results refill a list, unless the reader has scrolled down in it.
-function open(pane, run, version, place) {
-  const isStale = run !== pane.run || !place.length || (version !== pane.version && !pane.list.scrollTop);
-  Object.assign(pane, { run, isBlank: !place.length }, isStale && { version });
-  return isStale && pane.refill();
+export function clearReaders() {
+  for (const pane of [episodes, evaluations]) pane.clear();
 }
 
-export function showEpisodes(runs, run, place) {
-  const group = async () => {
-    const members = await call(`api/runs/${run}/episodes/${place.join("/")}`);
+export function showEpisodes({ key, metrics }, place) {
+  episodes.open(key, metrics.length, place);
+  if (!place.length) return episodes.clear();
+  return episodes.read(`api/runs/${key}/episodes/${place.join("/")}`, (members) => {
     const columns = members.map((member, n) => transcript(`Attempt ${n + 1} of ${members.length}`, member, true));
     const [chosen] = columns.splice(members.findIndex((member) => member.place === place[1]), 1);
     chosen.classList.add("chosen");
     return [chosen, ...columns];
-  };
-  return Promise.all([open(episodes, run, runs[run].metrics.length, place), episodes.read(place, group)]);
+  });
 }
 
-export function showEvaluations(runs, run, place) {
-  const version = JSON.stringify(runs[run].summary);
-  const stages = async () => {
-    const found = await call(`api/runs/${run}/evaluations/${place[0]}`);
-    return Object.entries(found).map(([stage, episode]) => transcript(STAGES[stage], episode, false));
-  };
-  if (version !== evaluations.version) evaluations.reading = undefined;
-  return Promise.all([open(evaluations, run, version, place), evaluations.read(place, stages)]);
+export function showEvaluations({ key, summary }, place) {
+  evaluations.open(key, JSON.stringify(summary), place);
+  if (!place.length) return evaluations.clear();
+  return evaluations.read(`api/runs/${key}/evaluations/${place[0]}`, (found) =>
+    Object.entries(found).map(([stage, episode]) => transcript(STAGES[stage], episode, false)),
+  );
 }

@@ -1,12 +1,11 @@
-import { el, number, signed, tone, turn, words } from "./common.js";
+import { el, number, tone, turn } from "./common.js";
 
 function credit(step, trained) {
-  const chip = (name, value) => el(`span.pill.${tone(value)}`, `${name} ${signed(value)}`);
-  const rewards = Object.entries(step.rewards).filter(([, value]) => value);
+  const chip = ([label, value]) => el(`span.pill.${tone(value)}`, label);
   return el(
     "div.credit",
-    rewards.map(([name, value]) => chip(words(name), value)),
-    trained && chip("advantage", step.advantage),
+    step.rewards.map(chip),
+    trained && chip(step.advantage),
     step.cut_off && el("span.pill.bad", "cut off"),
     step.action == null
       ? el("small", `${step.tokens} tokens`)
@@ -19,29 +18,11 @@ function credit(step, trained) {
 }
 
 export function transcript(title, episode, trained) {
-  const { steps, turns } = episode;
-  const nodes = [];
-  let next = 0;
-  const stepsOutsideUpTo = (end) => {
-    for (const step of steps.slice(next, end)) {
-      const text = step.action ?? [step.text, ...step.called].join(" ");
-      nodes.push(turn({ role: `${step.role}, in another context`, text }, credit(step, trained)));
-    }
-  };
-  for (const one of turns) {
-    if (one.step != null) {
-      stepsOutsideUpTo(one.step);
-      next = one.step + 1;
-    }
-    nodes.push(turn(one, one.step != null && credit(steps[one.step], trained)));
-  }
-  stepsOutsideUpTo(steps.length);
-  const facts = Object.entries({ reward: episode.reward, ...episode.metrics });
   return el(
     "article.card",
     el("h2", title, outcome(episode.outcome)),
-    el("p.facts", [words(episode.ending), ...facts.map(([name, value]) => `${name} ${number(value)}`)].join(" · ")),
-    nodes,
+    el("p.facts", episode.facts.join(" · ")),
+    episode.turns.map((one) => turn(one, one.step && credit(one.step, trained))),
     episode.error && el("pre.bad", episode.error),
   );
 }
