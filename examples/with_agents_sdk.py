@@ -27,7 +27,7 @@ async def agent(endpoint, task):
         )
         try:
             answer = (await Runner.run(clerk, task["question"], max_turns=TURNS)).final_output
-        except (MaxTurnsExceeded, ModelBehaviorError):  # the model's doing, so it must be scored
+        except (MaxTurnsExceeded, ModelBehaviorError):  # costs what it does in quickstart
             answer = None
     return grade(endpoint, task, answer)
 

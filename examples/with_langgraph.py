@@ -27,7 +27,7 @@ def agent(endpoint, task):
     graph = build_graph(model, [lookup_for(endpoint, task)])
     try:
         state = graph.invoke({"messages": [task["question"]]}, {"recursion_limit": 2 * TURNS})
-    except GraphRecursionError:  # the model's doing, so it must be scored
+    except GraphRecursionError:  # costs what it does in quickstart
         return grade(endpoint, task, None)
     return grade(endpoint, task, state["messages"][-1].text)
 

@@ -147,6 +147,36 @@ def test_a_corrected_answer_takes_its_lesson_along(encoder_folder):
     assert texts(memory) == ["blue", "coat red"]
 
 
+@pytest.mark.parametrize("wording", ["hat cost", "Hat COST", "the hat, cost?"])
+def test_the_lesson_of_a_replaced_answer_goes_with_it(encoder_folder, wording):
+    memory = Memory(encoder_folder)
+    memory.add([Entry("answer", "hat cost", "10"), Entry("lesson", "coat", "coat is red")])
+    memory.add([Entry("answer", wording, "10"), Entry("lesson", wording, "the cost is 10")])
+    memory.add([Entry("answer", "hat cost", "10")])
+    assert "the cost is 10" in texts(memory)
+    memory.add([Entry("answer", "hat cost", "12"), Entry("lesson", "hat cost", "the cost is 12")])
+    assert texts(memory) == ["12", "coat is red", "the cost is 12"]
+
+
+def test_a_stale_lesson_is_not_recalled_and_other_scopes_keep_theirs(make, encoder_folder):
+    memory = Memory(encoder_folder)
+    for shop in ("north", "south"):
+        kinds = {"answer": "10", "lesson": "hat cost is 10"}
+        memory.add([Entry(kind, "hat cost", text, scope=shop) for kind, text in kinds.items()])
+    memory.add([Entry("answer", "hat cost", "12", scope="north")])
+    asked = [Task(shop, {"question": "hat cost", "shop": shop}) for shop in ("north", "south")]
+    briefed = Advisor(make(tasks=[{}], memory_scope="shop"), asked, memory).brief(asked)
+    recalled = [[entry.text for entry, _ in task.briefing.recalled] for task in briefed]
+    assert recalled == [["12"], ["10", "hat cost is 10"]]
+
+
+def test_advice_that_a_correction_overrules_leaves_no_lesson(encoder_folder):
+    memory = Memory(encoder_folder)
+    memory.add([Entry("answer", "hat cost", "12", corrected=True)])
+    memory.add([Entry("answer", "hat cost", "10"), Entry("lesson", "hat cost", "the cost is 10")])
+    assert texts(memory) == ["12"]
+
+
 def test_an_entry_that_no_task_could_recall_is_refused(make, asking, out):
     stream = tasks("red hat", shop="north")
     apprentice.train(make(tasks=stream, eval_tasks=stream, stream_field="shop", updates=0), out)

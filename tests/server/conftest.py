@@ -36,12 +36,19 @@ def tab(browser):
 
 
 @pytest.fixture
-def helper(tmp_path, model_folder, encoder_folder, monkeypatch, out):
-    """A run whose agent answers from its memory if it can, and otherwise asks."""
+def prompts():
+    """All that the helper's model has read."""
+    return []
+
+
+@pytest.fixture
+def helper(tmp_path, model_folder, encoder_folder, monkeypatch, out, prompts):
+    """A run whose agent answers from its memory if it can, and otherwise, or told "anew", asks."""
 
     def choose(prompt, seed):
-        if "Earlier (" in prompt and "Write a short lesson" not in prompt:
-            return "I recall " + prompt.rpartition("Answer: ")[2].split()[0]
+        prompts.append(prompt)
+        if "Earlier (" in prompt and "Write a short lesson" not in prompt and "anew" not in prompt:
+            return "I recall " + prompt.partition("Answer: ")[2].split()[0]
         return advised.always_asking(prompt, seed)
 
     advised.reply_with(monkeypatch, choose)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import openai
@@ -115,7 +116,7 @@ def test_calls_usage_and_rewards_arrive_whole_or_streamed():
         endpoint.reward(0.25, "called")
         stream = client_of(endpoint).chat.completions.stream
         options = {"tools": TOOLS, "stream_options": {"include_usage": True}}
-        with stream(model="m", messages=user("q"), **options) as events:
+        with stream(model="any", messages=user("q"), **options) as events:
             streamed = events.get_final_completion()
         for completion in (whole, streamed):
             (choice,) = completion.choices
@@ -139,6 +140,16 @@ def test_calls_usage_and_rewards_arrive_whole_or_streamed():
 
     steps = play([f"So\n{CALL}\n{CALL}"], script).steps
     assert [step.rewards for step in steps] == [{"called": 0.25}, {}, {}, {}]
+
+
+def test_a_reply_that_is_cut_off_between_two_calls_has_not_finished():
+    def script(create, _):
+        (whole,) = create(user("q"), tools=TOOLS).choices
+        *_, last = create(user("q"), tools=TOOLS, stream=True)
+        assert whole.message.tool_calls
+        assert whole.finish_reason == last.choices[0].finish_reason == "length"
+
+    play([scripted.CutOff(f"{CALL}\n")], script)
 
 
 def test_a_malformed_call_comes_back_as_its_text():
@@ -242,7 +253,38 @@ def test_a_helper_that_a_command_leaves_behind_holds_nothing_up():
 
 
 def test_an_agent_that_never_calls_is_not_scored():
-    assert "never called" in scripted.episode(["a"], agent=over_http(lambda *_: 1.0)).error
+    episode = scripted.episode(["a"], agent=over_http(lambda *_: 1.0))
+    assert "never called" in episode.error and episode.error_type == "UserError"
+
+
+@pytest.mark.parametrize("swallows", [False, True])
+@pytest.mark.parametrize(
+    "refused",
+    [
+        lambda client: client.chat.completions.create(model="m", messages=user("q"), n=2),
+        lambda client: client.responses.create(model="m", input="q"),
+        lambda client: client.embeddings.create(model="other", input="q"),
+    ],
+)
+def test_a_request_that_we_do_not_support_is_not_the_models_fault(refused, swallows):
+    @over_http
+    def agent(endpoint, task):
+        client_of(endpoint).chat.completions.create(model="m", messages=user("q"))
+        with suppress(*[openai.APIError] * swallows):
+            refused(client_of(endpoint))
+        return 0
+
+    episode = scripted.episode(["a"], agent=agent)
+    assert (episode.outcome, episode.error_type) == (None, "UserError")
+    assert "refused a request" in episode.error
+
+
+def test_a_command_that_cannot_start_is_the_recipes_fault():
+    @over_http
+    async def agent(endpoint, task):
+        await endpoint.run(["./no-such-agent"])
+
+    assert "UserError: Cannot start ./no-such" in scripted.episode(["a"], agent=agent).error
 
 
 def test_a_blocking_client_in_an_async_agent_is_named(monkeypatch):

@@ -12,7 +12,7 @@ import openai
 import pytest
 import torch
 from scripted import CHAT
-from serving import eventually, send, served, user
+from serving import ask, content, eventually, questions, send, served, user
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import apprentice
@@ -28,18 +28,6 @@ def run(recipe, out):
 
 def client_of(url, kind=openai.OpenAI):
     return kind(base_url=f"{url}/v1", api_key="none")
-
-
-def ask(url, text, model="run-agent", **options):
-    return send(f"{url}/v1/chat/completions", {"model": model, "messages": user(text), **options})
-
-
-def content(response):
-    return response[1]["choices"][0]["message"]["content"]
-
-
-def questions(url):
-    return send(f"{url}/api/questions")[1]["questions"]
 
 
 def test_64_clients_each_get_what_the_exported_model_says(run, tmp_path):
@@ -125,7 +113,7 @@ def test_a_client_that_disconnects_frees_its_work(run, stream):
         assert request.result.cancelled() and request.tokens_left
 
 
-def test_the_agent_uses_its_tools_and_the_callers_history_and_is_not_graded(run, monkeypatch):
+def test_the_agent_uses_its_tools_and_the_callers_history(run, monkeypatch):
     def choose(prompt, _):
         assert prompt.index("Be brief.") < prompt.index("earlier turn") < prompt.index("Double 21")
         result = prompt.rpartition("Result: ")
@@ -197,31 +185,11 @@ def test_foreign_pages_are_refused_and_a_key_guards_every_route(run, monkeypatch
             assert send(f"{url}/v1/models", headers={"Authorization": given})[0] == 200
 
 
-def test_a_person_answers_on_the_page_and_the_agent_remembers(helper, tab):
-    from playwright.sync_api import expect
-
-    question = "red hat <img src=x onerror=fail()>"
-    with served(helper) as (url, service), ThreadPoolExecutor() as pool:
-        tab.goto(url)
-        expect(tab.get_by_text("No open questions")).to_be_visible()
-        caller = pool.submit(ask, url, question)
-        expect(tab.locator(".turn p")).to_have_text(question)
-        tab.get_by_label("Your answer").fill("<b>attic</b>")
-        other = pool.submit(ask, url, "blue coat")
-        tab.get_by_role("button", name="Decline").nth(1).click()
-        assert "declined" in other.result()[1]["error"]["message"]
-        tab.get_by_role("button", name="Send answer").first.click()
-        assert content(caller.result()) == "<b>attic</b>"
-        expect(tab.get_by_text("No open questions")).to_be_visible()
-        assert content(ask(url, "the red hat")) == "I recall <b>attic</b>"
-        assert [entry.kind for entry in service.memory.entries()] == ["answer", "lesson"]
-
-
 def test_questions_and_memory_survive_restarts(helper, command):
     with served(helper) as (url, service):
         with pytest.raises(openai.APITimeoutError):
             client_of(url).with_options(timeout=1, max_retries=1).chat.completions.create(
-                model="run-agent", messages=user("red hat")
+                model="run-agent", messages=user("red hat"), user="ann"
             )
         eventually(lambda: [question["waiting"] for question in questions(url)] == [0])
         assert "Another process is serving" in command("chat", helper.path)[2]
@@ -231,9 +199,12 @@ def test_questions_and_memory_survive_restarts(helper, command):
         assert send(f"{url}/api/questions/{question['id']}", {"answer": "again"})[0] == 404
         eventually(lambda: not service.journal.unlearned())
         assert command("memory", "delete", helper.served_memory_file, 1)[0] == 1
-    assert "lesson red hat lesson attic" in command("memory", "list", helper.served_memory_file)[1]
+    assert (
+        "lesson (user:ann) red hat lesson attic"
+        in command("memory", "list", helper.served_memory_file)[1]
+    )
     with served(helper) as (url, _):
-        assert content(ask(url, "the red hat")) == "I recall attic"
+        assert content(ask(url, "the red hat", user="ann")) == "I recall attic"
 
 
 def test_edits_to_a_runs_memory_reach_the_served_one(helper, command):

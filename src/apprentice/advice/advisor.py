@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from apprentice.advice.audiences import EVERYONE
 from apprentice.advice.experts import chosen_expert
 from apprentice.advice.memory import FROM_THE_START, Entry, Kind, Memory
 from apprentice.advice.policy import Briefing
+from apprentice.advice.shelf import Shelf
 from apprentice.encoder import Vectors
 from apprentice.episode import Episode, TaskId
 from apprentice.seeds import seed_for
@@ -23,6 +25,9 @@ from apprentice.tasks.streams import by_stream, label
 from apprentice.tasks.task import Task
 
 _LOOK_AHEAD = 256
+
+Recalled = list[tuple[Entry, float]]
+"""Entries with their similarity to the question."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +64,14 @@ class Advisor:
     """Serves one list of tasks with one memory. For a recipe with neither part it does nothing."""
 
     def __init__(
-        self, settings: Settings, tasks: Sequence[Task], memory: Memory | None, ordered: bool = True
+        self,
+        settings: Settings,
+        tasks: Sequence[Task],
+        memory: Memory | None,
+        caller: str | None = None,
     ):
-        """Unless the tasks are `ordered`, what they store is for every other task to see."""
-        self.settings, self.memory, self.ordered = settings, memory, ordered
+        """A served `caller` also recalls entries of their own, and has no place in a stream."""
+        self.settings, self.memory, self.caller = settings, memory, caller
         self.expert = chosen_expert(settings.expert) if settings.expert else None
         self._streams: dict[str, list[_Place]] = {}
         self._places: dict[TaskId, _Place] = {}
@@ -93,21 +102,24 @@ class Advisor:
         if not self.memory:
             return
         firsts = {e.group: e for e in reversed(episodes) if e.outcome is not None}
-        entries = []
-        for _, episode in sorted(firsts.items()):
-            place = vars(self._places[episode.task_id])
-            place = place if self.ordered else place | {"position": FROM_THE_START}
-            answers = (c.answer for c in episode.consultations if c.is_final)
-            entries += [Entry("answer", text=text, **place) for text in answers if text]
-            lessons = (consultation.lesson for consultation in episode.consultations)
-            entries += [Entry("lesson", text=text, **place) for text in lessons if text]
-        self.memory.add(entries)
+        taught = (self.taught_in(episode) for _, episode in sorted(firsts.items()))
+        self.memory.add([entry for entries in taught for entry in entries])
 
-    def _recall(
-        self, tasks: Sequence[Task], trains: bool
-    ) -> list[tuple[list[tuple[Entry, float]], float]]:
+    def taught_in(self, episode: Episode) -> list[Entry]:
+        answers = (c.answer for c in episode.consultations if c.is_final)
+        lessons = (consultation.lesson for consultation in episode.consultations)
+        return [
+            *(self.entry("answer", text, episode.task_id) for text in answers if text),
+            *(self.entry("lesson", text, episode.task_id) for text in lessons if text),
+        ]
+
+    def entry(self, kind: Kind, text: str, task_id: TaskId) -> Entry:
+        entry = Entry(kind, text=text, **vars(self._places[task_id]))
+        return replace(entry, position=FROM_THE_START) if self.caller else entry
+
+    def _recall(self, tasks: Sequence[Task], trains: bool) -> list[tuple[Recalled, float]]:
         """For each task, the entries that it is shown, and its bonus for asking."""
-        recalled: list[list[tuple[Entry, float]]] = [[] for _ in tasks]
+        recalled: list[Recalled] = [[] for _ in tasks]
         bonuses = [0.0] * len(tasks)
         if self.memory:
             places = [self._places[task.id] for task in tasks]
@@ -121,11 +133,7 @@ class Advisor:
                 rows = shelf.cosines(vectors[numbers[stream]])
                 for number, cosines in zip(numbers[stream], rows, strict=True):
                     place, above = places[number], self.settings.memory_similarity
-                    scope = place.scope if kind == "answer" else self._reach(place)
-                    ids, found = shelf.matches(cosines, above, scope, place.position)
-                    for best in _largest(found, self.settings.memory_entries):
-                        entry = self.memory.entry(int(ids[best]))
-                        recalled[number].append((entry, min(1.0, float(found[best]))))
+                    recalled[number] += self._best(kind, shelf, cosines, place, recalled[number])
                     if kind == "answer" and trains and self.settings.memory_bonus:
                         earlier, _ = shelf.matches(
                             cosines, above, self._reach(place), place.position
@@ -134,6 +142,27 @@ class Advisor:
                         bonus = proxy_bonus(self.settings.memory_bonus, has_later, len(earlier))
                         bonuses[number] = bonus
         return list(zip(recalled, bonuses, strict=True))
+
+    def _best(
+        self, kind: Kind, shelf: Shelf, cosines: Vectors, place: _Place, answers: Recalled
+    ) -> Recalled:
+        """A caller's own answer hides what everyone is told on the same question."""
+        assert self.memory is not None
+        most, above = self.settings.memory_entries, self.settings.memory_similarity
+        scope = place.scope if kind == "answer" else self._reach(place)
+        before = None if self.caller else place.position
+        found: Recalled = []
+        for audience in filter(None, [self.caller, EVERYONE]):
+            ids, alike = shelf.matches(cosines, above, scope, before, audience)
+            own = {
+                replace(e, audience=EVERYONE).subject
+                for e, _ in answers + found
+                if e.kind == "answer" and e.audience != EVERYONE
+            }
+            for best in _largest(alike, most):
+                if (entry := self.memory.entry(int(ids[best]))).subject not in own:
+                    found.append((entry, min(1.0, float(alike[best]))))
+        return sorted(found, key=lambda pair: -pair[1])[:most]
 
     def _reach(self, place: _Place) -> str | None:
         """The scope of the tasks that can gain from this one's advice, or None for all."""

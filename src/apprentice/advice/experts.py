@@ -29,6 +29,8 @@ class Advice:
     """It becomes the agent's reply, word for word."""
     explanation: str = ""
     """What the agent draws its lesson from."""
+    share: bool = False
+    """Whether a served agent may give it to other callers too."""
 
 
 class Declined(Exception):
@@ -92,7 +94,8 @@ async def consult(expert: Expert, question: Question) -> Advice:
     advice = given if isinstance(given, Advice) else Advice(given)
     if not (isinstance(advice.answer, str) and advice.answer.strip()):
         raise InfrastructureError(f"the expert must answer with text, and gave {advice.answer!r}")
-    return Advice(_as_text(advice.answer), _as_text(str(advice.explanation or "")))
+    explanation = _as_text(str(advice.explanation or ""))
+    return Advice(_as_text(advice.answer), explanation, advice.share)
 
 
 def _as_text(text: str) -> str:

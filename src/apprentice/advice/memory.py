@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import astuple, dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from apprentice.advice.audiences import EVERYONE, UNREVIEWED
+from apprentice.advice.memory_format import SCHEMA, read_into
 from apprentice.advice.shelf import Shelf
 from apprentice.encoder import Vectors, encode
 from apprentice.errors import UserError, first_line
@@ -19,22 +20,13 @@ from apprentice.runs.files import atomically
 
 Kind = Literal["answer", "lesson"]
 
-FORMAT = 1
 FROM_THE_START = -1
 """The position of an entry that every task of its stream may see."""
 
 _NEAR_DUPLICATE = 0.95
 _VECTORS_COMPARED = 8
-_SCHEMA = f"""
-    PRAGMA user_version = {FORMAT};
-    CREATE TABLE encoder (name TEXT NOT NULL);
-    CREATE TABLE entries (
-        kind TEXT NOT NULL, question TEXT NOT NULL, text TEXT NOT NULL, stream TEXT NOT NULL,
-        scope TEXT NOT NULL, position INTEGER NOT NULL, corrected INTEGER NOT NULL,
-        id INTEGER PRIMARY KEY AUTOINCREMENT, vector BLOB NOT NULL
-    );
-    CREATE INDEX shelves ON entries (kind, stream);
-"""
+_LONGEST_ENCODED = 50_000
+"""In characters. Encoders keep less, but would tokenise it all while other callers wait."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +42,18 @@ class Entry:
     corrected: bool = False
     """A person wrote the text, so no merge replaces it."""
     id: int | None = None
+    audience: str = EVERYONE
+    """Who may recall it. Training and evaluation recall only what is for everyone."""
 
     @property
     def key(self) -> str:
         """What a later question is compared with."""
         return self.question if self.kind == "answer" else self.text
+
+    @property
+    def subject(self) -> tuple[str, ...]:
+        """Answers with equal subjects replace each other."""
+        return folded(self.question), self.stream, self.scope, self.audience
 
 
 _COLUMNS = ", ".join(field.name for field in fields(Entry))
@@ -67,23 +66,22 @@ class Memory:
         self.encoder = encoder
         # Training and evaluation use it from different threads, but never at once.
         self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.executescript(_SCHEMA)
+        self._db.executescript(SCHEMA)
         self._db.execute("INSERT INTO encoder VALUES (?)", [encoder])
         self._db.commit()
         self._shelves: dict[tuple[Kind, str], Shelf] = {}
 
     @classmethod
-    def open(cls, file: str | Path) -> Memory:
+    def open(cls, file: str | Path, encoder: str | None = None) -> Memory:
+        """`encoder` is the name that the memory's own encoder has today, if it has moved."""
         memory = cls("")
         try:
-            address = f"{Path(file).resolve().as_uri()}?mode=ro"
-            with closing(sqlite3.connect(address, uri=True)) as source:
-                source.backup(memory._db)
-            if (found := memory._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-                raise UserError(f"The memory {file} has format {found}. Upgrade Apprentice.")
+            read_into(memory._db, Path(file))
             (memory.encoder,) = memory._db.execute("SELECT name FROM encoder").fetchone()
         except sqlite3.Error as error:
             raise UserError(f"Cannot read {file} as a memory: {first_line(error)}.") from None
+        if encoder and encoder != memory.encoder and not memory.move_encoder(encoder):
+            raise UserError(f"The vectors in {file} need memory_encoder={memory.encoder}.")
         return memory
 
     def save(self, file: Path) -> None:
@@ -108,6 +106,15 @@ class Memory:
         self._db.execute("UPDATE encoder SET name = ?", [encoder])
         return True
 
+    def encode_again(self, encoder: str) -> None:
+        """Take another encoder."""
+        entries = list(self.entries())
+        self.encoder, self._shelves = encoder, {}
+        self._db.execute("UPDATE encoder SET name = ?", [encoder])
+        for entry, vector in zip(entries, self.vectors([e.key for e in entries]), strict=True):
+            query = "UPDATE entries SET vector = ? WHERE id = ?"
+            self._db.execute(query, [vector.astype("<f4").tobytes(), entry.id])
+
     def as_start(self) -> Memory:
         """A copy for other tasks than those that filled it, which may all see all of it."""
         copy = Memory(self.encoder)
@@ -116,9 +123,18 @@ class Memory:
         copy._db.execute("UPDATE entries SET position = ?", [FROM_THE_START])
         return copy
 
-    def entries(self) -> Iterator[Entry]:
-        for row in self._db.execute(f"SELECT {_COLUMNS} FROM entries ORDER BY id"):
-            yield _entry(row)
+    def branch(self) -> None:
+        """From here on it is served, and training may fill its own memory further."""
+        self._db.execute("UPDATE branch SET last_id = (SELECT coalesce(max(id), 0) FROM entries)")
+
+    def catch_up(self, trained: Memory) -> None:
+        """Add what training stored after the `branch`, on questions that serving has not met."""
+        (last,) = self._db.execute("SELECT last_id FROM branch").fetchone()
+        met = {entry.subject for entry in self.entries()}
+        self.add([e for e in trained._where("id > ?", last) if e.subject not in met])
+
+    def entries(self, audience: str | None = None) -> Iterator[Entry]:
+        return self._where("audience = coalesce(?, audience)", audience)
 
     def streams(self) -> set[str]:
         return {name for (name,) in self._db.execute("SELECT DISTINCT stream FROM entries")}
@@ -129,55 +145,114 @@ class Memory:
             raise UserError(f"The memory has no entry {entry_id}.")
         return _entry(row)
 
-    def add(self, entries: Sequence[Entry]) -> None:
-        """Store the entries in order. One that repeats a stored entry merges with it."""
+    def add(self, entries: Sequence[Entry], overrules: bool = False) -> list[Entry]:
+        """Store the entries in order. One that repeats a stored entry merges with it.
+
+        Returns what stands for each answer. With `overrules`, corrected entries give way too.
+        """
+        answers: list[Entry] = []
+        latest: dict[tuple[str, ...], tuple[Entry, Entry]] = {}
         for entry, vector in zip(entries, self.vectors([e.key for e in entries]), strict=True):
-            shelf = self.shelf(entry.kind, entry.stream, len(vector))
-            ids, _ = shelf.matches(shelf.cosines(vector), _NEAR_DUPLICATE, entry.scope)
-            twins = (self.entry(int(number)) for number in ids)
-            old = next((twin for twin in twins if _repeats(entry, twin)), None)
-            if old is None or entry.corrected or _supersedes(entry, old):
-                self._write(replace(entry, id=old.id if old else None), vector)
+            place = (entry.question, entry.stream, entry.scope)
+            if entry.kind == "answer":
+                answers.append(self._merge(entry, vector, overrules))
+                latest[place] = entry, answers[-1]
+                continue
+            # A lesson goes under the question of its answer, so that it can go with it.
+            given, stored = latest.get(place, (entry, entry))
+            if _same(given.text, stored.text):
+                self._merge(replace(entry, question=stored.question), vector, overrules)
+        return answers
+
+    def share_unreviewed(self) -> int:
+        """Give everyone what was served under format 1, unless a newer answer has been shared."""
+        public = {e.subject for e in self.entries(EVERYONE) if e.kind == "answer"}
+        for entry in list(self.entries(UNREVIEWED)):
+            if replace(entry, audience=EVERYONE).subject in public:
+                self.forget([entry])
+        self._shelves = {}
+        query = "UPDATE entries SET audience = ? WHERE audience = ?"
+        return self._db.execute(query, [EVERYONE, UNREVIEWED]).rowcount
 
     def correct(self, entry_id: int, text: str) -> None:
         entry = replace(self.entry(entry_id), text=text, corrected=True)
         self._write(entry, self.vectors([entry.key])[0])
-        self._forget(self.lessons_from(entry))
+        self.forget(self.lessons_from(entry))
 
     def delete(self, entry_id: int) -> None:
         entry = self.entry(entry_id)
-        self._forget([entry, *self.lessons_from(entry)])
+        self.forget([entry, *self.lessons_from(entry)])
+
+    def on_question(self, of: Entry) -> list[Entry]:
+        """The answers and lessons of every audience that have its question, stream and scope."""
+        condition = "question = ? COLLATE NOCASE AND +stream = ? AND scope = ?"
+        return list(self._where(condition, of.question, of.stream, of.scope))
 
     def lessons_from(self, answer: Entry) -> list[Entry]:
-        """They often restate the answer, so they go when it is corrected or deleted."""
-        source = ("answer", answer.question, answer.stream, answer.scope)
-        lessons = (e for e in self.entries() if e.kind == "lesson" and not e.corrected)
-        return [e for e in lessons if (answer.kind, e.question, e.stream, e.scope) == source]
+        """They often restate the answer, so they go when it is replaced, corrected or deleted."""
+        related = self.on_question(answer) if answer.kind == "answer" else []
+        # A caller with no answer of their own drew their lesson from the shared one.
+        answered = {e.audience for e in related if e.kind == "answer"}
+        return [
+            e
+            for e in related
+            if e.kind == "lesson"
+            and not e.corrected
+            and answer.audience == (e.audience if e.audience in answered else EVERYONE)
+        ]
+
+    def forget(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            self._db.execute("DELETE FROM entries WHERE id = ?", [entry.id])
+            if entry.id and (shelf := self._shelves.get((entry.kind, entry.stream))):
+                shelf.remove(entry.id)
 
     def vectors(self, texts: Sequence[str]) -> Vectors:
-        return encode(self.encoder, texts)
+        return encode(self.encoder, [text[:_LONGEST_ENCODED] for text in texts])
 
     def shelf(self, kind: Kind, stream: str, width: int) -> Shelf:
         if (kind, stream) not in self._shelves:
             shelf = self._shelves[kind, stream] = Shelf(width)
-            query = "SELECT id, scope, position, vector FROM entries WHERE kind = ? AND stream = ?"
-            for entry_id, scope, position, vector in self._db.execute(query, [kind, stream]):
-                shelf.put(entry_id, scope, position, np.frombuffer(vector, "<f4"))
+            query = "SELECT id, scope, position, audience, vector FROM entries"
+            rows = self._db.execute(f"{query} WHERE kind = ? AND stream = ?", [kind, stream])
+            for entry_id, scope, position, audience, vector in rows:
+                shelf.put(entry_id, scope, position, audience, np.frombuffer(vector, "<f4"))
         return self._shelves[kind, stream]
 
-    def _forget(self, entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            self._db.execute("DELETE FROM entries WHERE id = ?", [entry.id])
-            self._shelves.pop((entry.kind, entry.stream), None)
+    def _where(self, condition: str, *values: object) -> Iterator[Entry]:
+        query = f"SELECT {_COLUMNS} FROM entries WHERE {condition} ORDER BY id"
+        return map(_entry, self._db.execute(query, values))
 
-    def _write(self, entry: Entry, vector: Vectors) -> None:
+    def _merge(self, new: Entry, vector: Vectors, overrules: bool) -> Entry:
+        shelf = self.shelf(new.kind, new.stream, len(vector))
+        ids, _ = shelf.matches(
+            shelf.cosines(vector), _NEAR_DUPLICATE, new.scope, audience=new.audience
+        )
+        # To an encoder that tells capitals apart, the same question may not be close.
+        same = (
+            e for e in self.on_question(new) if (e.kind, e.audience) == (new.kind, new.audience)
+        )
+        close = [*map(self.entry, ids.tolist()), *(e for e in same if _same(e.key, new.key))]
+        twins = [twin for twin in close if _repeats(new, twin)]
+        if not (old := min(twins, key=lambda twin: not _same(twin.key, new.key), default=None)):
+            return self._write(replace(new, id=None), vector)
+        if not (overrules or new.corrected or _supersedes(new, old)):
+            return old
+        if not _same(new.text, old.text):
+            self.forget(self.lessons_from(old))
+        elif new.kind == "answer" and new.question != old.question:  # its lessons name that one
+            new, vector = replace(new, question=old.question), self.vectors([old.question])[0]
+        return self._write(replace(new, id=old.id), vector)
+
+    def _write(self, entry: Entry, vector: Vectors) -> Entry:
         shelf = self.shelf(entry.kind, entry.stream, len(vector))
         values = [*astuple(entry), vector.astype("<f4").tobytes()]
         marks = ", ".join("?" * len(values))
         query = f"INSERT OR REPLACE INTO entries ({_COLUMNS}, vector) VALUES ({marks})"
         entry_id = self._db.execute(query, values).lastrowid
         assert entry_id is not None
-        shelf.put(entry_id, entry.scope, entry.position, vector)
+        shelf.put(entry_id, entry.scope, entry.position, entry.audience, vector)
+        return replace(entry, id=entry_id)
 
 
 def _entry(row: tuple[object, ...]) -> Entry:
@@ -185,16 +260,23 @@ def _entry(row: tuple[object, ...]) -> Entry:
     return replace(entry, corrected=bool(entry.corrected))
 
 
+def folded(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def same_numbers(first: str, second: str) -> bool:
+    return re.findall(r"\d+", first) == re.findall(r"\d+", second)
+
+
 def _same(first: str, second: str) -> bool:
-    return first.casefold().split() == second.casefold().split()
+    return folded(first) == folded(second)
 
 
 def _repeats(new: Entry, old: Entry) -> bool:
     """Close vectors are not enough: "part 12" and "part 13" have them, with other answers."""
     if _same(new.key, old.key):
         return True
-    same_numbers = re.findall(r"\d+", new.key) == re.findall(r"\d+", old.key)
-    return same_numbers and (new.kind == "lesson" or _same(new.text, old.text))
+    return same_numbers(new.key, old.key) and (new.kind == "lesson" or _same(new.text, old.text))
 
 
 def _supersedes(new: Entry, old: Entry) -> bool:

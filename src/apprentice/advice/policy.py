@@ -27,6 +27,8 @@ def ask_expert() -> None:
 
 ASK = Tool(ask_expert)
 AWAY = "The expert is away."
+ALIKE = " alike): "
+"""In every line of a prompt that shows an entry of the memory."""
 LESSON_REQUEST = "Write a short lesson for similar questions."
 UNUSABLE_LESSON_COST = 0.1
 _LONGEST_NOTE = 1000
@@ -62,16 +64,16 @@ class Briefing:
 
     def note(self, most_entries: int) -> str:
         """The cost comes last, so that prompts at different costs share all that is before it."""
-        lines = [
-            f"Lesson ({similarity:.0%} alike): {_line(entry.text)}"
-            if entry.kind == "lesson"
-            else f"Earlier ({similarity:.0%} alike): {_line(entry.question)} "
-            f"Answer: {_line(entry.text)}"
-            for entry, similarity in self.recalled[:most_entries]
-        ]
+        lines = [recalled_line(*recalled) for recalled in self.recalled[:most_entries]]
         if self.expert:
             lines.append(AWAY if self.is_away else f"Asking costs {self.cost:g}.")
         return "\n\n" + "\n".join(lines) if lines else ""
+
+
+def recalled_line(entry: Entry, similarity: float) -> str:
+    if entry.kind == "lesson":
+        return f"Lesson ({similarity:.0%}{ALIKE}{_line(entry.text)}"
+    return f"Earlier ({similarity:.0%}{ALIKE}{_line(entry.question)} Answer: {_line(entry.text)}"
 
 
 def _asking_in(reply: Reply) -> ToolCall | None:

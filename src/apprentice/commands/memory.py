@@ -2,24 +2,29 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from apprentice.advice.audiences import EVERYONE
 from apprentice.advice.memory import Entry, Memory
+from apprentice.advice.memory_format import run_served_from
 from apprentice.encoder import DEFAULT_ENCODER
 from apprentice.errors import UserError
 from apprentice.runs.run import MEMORY_FILE, Run, memory_file
 from apprentice.runs.writer import claimed
 from apprentice.terminal import plain_text
 
-memory_app = typer.Typer(help="List, add, correct and delete memories.", no_args_is_help=True)
+memory_app = typer.Typer(help="Read and edit what an agent remembers.", no_args_is_help=True)
 
 Target = Annotated[Path, typer.Argument(help="A run folder or a memory file.")]
 Number = Annotated[int, typer.Argument(help="The entry's number, from `list`.")]
+Encoder = Annotated[
+    str | None, typer.Option(help="Where the encoder is, if it has moved or the file is new.")
+]
 
 
 @memory_app.command("list")
@@ -43,7 +48,7 @@ def add(
     answer: str,
     scope: Annotated[str, typer.Option(help="The tasks' value of memory_scope.")] = "",
     stream: Annotated[str, typer.Option(help="The tasks' value of stream_field.")] = "",
-    encoder: Annotated[str | None, typer.Option(help="The memory_encoder of a new file.")] = None,
+    encoder: Encoder = None,
 ) -> None:
     """Store an answer. A file that does not exist is created."""
     with _editing(target) as (*_, file):
@@ -54,30 +59,74 @@ def add(
         ):
             if settings and bool(value) != bool(settings[name]):
                 raise UserError(f"With {name}={settings[name]}, no task has --{option}={value!r}.")
-        memory = Memory.open(file) if target.exists() else Memory(encoder or DEFAULT_ENCODER)
-        if encoder not in (None, memory.encoder):
-            raise UserError(f"{target} already has the encoder {memory.encoder}.")
         entry = Entry("answer", _given(question), _given(answer), stream, scope, corrected=True)
-        memory.add([entry])
-        memory.save(file)
-        if (served := Run(target).served_memory_file).exists():
-            (memory := Memory.open(served)).add([entry])
-            memory.save(served)
+        encoder = _encoder(target, encoder)
+        for each in [*_served(target), file]:
+            is_new = not target.exists()
+            memory = Memory(encoder or DEFAULT_ENCODER) if is_new else Memory.open(each, encoder)
+            memory.add([entry])
+            memory.save(each)
 
 
 @memory_app.command()
-def correct(target: Target, number: Number, text: str) -> None:
+def correct(target: Target, number: Number, text: str, encoder: Encoder = None) -> None:
     """Replace an answer or a lesson. Later advice will not overwrite it."""
-    _change(target, number, lambda memory, own: memory.correct(own, _given(text)))
+    text = _given(text)
+    _change(target, number, lambda m, own: m.correct(own, text), _encoder(target, encoder))
 
 
 @memory_app.command()
 def delete(target: Target, number: Number) -> None:
     """Forget an entry."""
     _change(target, number, Memory.delete)
+    if _run_of(target):
+        typer.echo("To remove its text from episodes and the journal too, use `memory erase`.")
 
 
-def _change(target: Path, number: int, change: Callable[[Memory, int], None]) -> None:
+@memory_app.command()
+def share(target: Target) -> None:
+    """Give every caller the entries that were served by an earlier version."""
+    from apprentice.server.journal import Journal
+
+    with _editing(target) as files:
+        counts = [0]
+        for file in [*_served(target), *files]:
+            if count := (memory := Memory.open(file)).share_unreviewed():
+                counts.append(count)
+                memory.save(file)
+        if (run := _run_of(target)) and run.journal_file.exists():
+            with closing(Journal(run.journal_file)) as journal:
+                journal.share_unreviewed()
+    typer.echo(f"Entries shared: {max(counts)}.")
+
+
+@memory_app.command()
+def erase(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    text: str,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count where it is.")] = False,
+    model: Annotated[str | None, typer.Option(help="Where the model is, if it has moved.")] = None,
+) -> None:
+    """Remove a text from every memory, the journal and the recorded episodes, for good."""
+    from apprentice.engine import loading
+    from apprentice.server.erasing import Erasure
+
+    source, erasure = Run.open(run), Erasure(text, dry_run)
+    model = model or source.info["settings"]["model"]
+    chat = loading.load_chat(model, loading.load_config(model), None, source.template)
+    with _claiming(source):
+        counts = erasure.of_run(source, chat.template.tokenizer)
+    typer.echo(
+        f"{'Found in' if dry_run else 'Erased from'} {counts['entries']} entries of memories, "
+        f"{counts['records']} records of the journal and {counts['episodes']} episodes."
+    )
+    if left := [] if dry_run else list(erasure.left_in(source)):
+        raise UserError(f"The text is still in {', '.join(map(str, left))}.")
+
+
+def _change(
+    target: Path, number: int, change: Callable[[Memory, int], None], encoder: str | None = None
+) -> None:
     """In every checkpoint that has the entry, or the best one would bring it back."""
     with _editing(target) as files:
         latest = Memory.open(files[-1])
@@ -85,39 +134,54 @@ def _change(target: Path, number: int, change: Callable[[Memory, int], None]) ->
         for lesson in latest.lessons_from(latest.entry(number)):
             typer.echo(f"Deleted with it: {_line(lesson)}")
         changed = latest.entry(number)
-        served = Run(target).served_memory_file
-        for file in [*files, *[served] * served.exists()]:
-            memory = Memory.open(file)
+        served = _served(target)
+        for file in [*served, *files]:
+            memory = Memory.open(file, encoder)
             for entry in list(memory.entries()):
                 # Once serving has begun, its memory numbers new entries for itself.
-                if _is_copy(entry, changed) if file == served else entry.id == number:
+                if _is_copy(entry, changed) if file in served else entry.id == number:
                     change(memory, entry.id or number)
                     memory.save(file)
 
 
 def _is_copy(entry: Entry, of: Entry) -> bool:
-    return (entry.kind, entry.key, entry.stream, entry.scope) == (
-        of.kind,
-        of.key,
-        of.stream,
-        of.scope,
-    )
+    names = ("kind", "key", "stream", "scope", "audience")
+    return all(getattr(entry, name) == getattr(of, name) for name in names)
 
 
 @contextmanager
 def _editing(target: Path) -> Iterator[list[Path]]:
-    """A run that is training or serving would overwrite the edit when it next saves."""
-    files = _files(target)
-    serving = Run(target).serving_folder if target.is_dir() else files[0].parent
-    with (
-        claimed(target) if target.is_dir() else nullcontext(),
-        claimed(serving, "serving") if _is_served(serving) else nullcontext(),
-    ):
+    files, run = _files(target), _run_of(target)
+    with _claiming(run, also_training=target.is_dir()) if run else nullcontext():
         yield files
 
 
-def _is_served(folder: Path) -> bool:
-    return folder == Run(folder.parent).serving_folder and Run(folder.parent).journal_file.exists()
+@contextmanager
+def _claiming(run: Run, also_training: bool = True) -> Iterator[None]:
+    """A run that is training or serving would overwrite the edit when it next saves."""
+    with (
+        claimed(run.path) if also_training else nullcontext(),
+        claimed(run.serving_folder, "serving") if run.serving_folder.exists() else nullcontext(),
+    ):
+        yield
+
+
+def _run_of(target: Path) -> Run | None:
+    return Run.open(target) if target.is_dir() else run_served_from(target)
+
+
+def _encoder(target: Path, given: str | None) -> str | None:
+    """A run knows where its encoder is today, and a memory only where it was."""
+    if given:
+        return str(Path(given).resolve()) if Path(given).is_dir() else given
+    run = _run_of(target)
+    return run.info["settings"]["memory_encoder"] if run else None
+
+
+def _served(target: Path) -> list[Path]:
+    """It is edited first, since one of format 1 is read beside the checkpoints."""
+    file = Run(target).served_memory_file
+    return [file] if file.exists() else []
 
 
 def _files(target: Path) -> list[Path]:
@@ -136,5 +200,6 @@ def _given(text: str) -> str:
 def _line(entry: Entry) -> str:
     where = "/".join(filter(None, [entry.stream, entry.scope]))
     text = f"{entry.question} -> {entry.text}" if entry.kind == "answer" else entry.text
-    parts = [str(entry.id), entry.kind, f"[{where}]" if where else "", *text.split()]
+    private = [] if entry.audience == EVERYONE else [f"({entry.audience})"]
+    parts = [str(entry.id), entry.kind, f"[{where}]" if where else "", *private, *text.split()]
     return plain_text(" ".join(filter(None, parts)))

@@ -20,6 +20,17 @@ RunFolder = Annotated[Path, typer.Argument(help="A run folder.")]
 Host = Annotated[str, typer.Option(help="Any address but loopback needs APPRENTICE_API_KEY.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
 Record = Annotated[bool, typer.Option(help="Keep replies, for feedback and harvest.")]
+ShareAnswers = Annotated[
+    bool, typer.Option("--share-answers", help="Every caller may have all of the expert's answers.")
+]
+
+_ALSO_COUNTED = {
+    "late": "Answers that came after their callers had left, and also became tasks: {}.",
+    "private": "Left out as private, since the expert has not shared them: {}.",
+    "outdated": "Left out, since the memory has replaced or deleted their answers: {}.",
+    "disputed": "Left out, since the expert has not confirmed their corrections: {}.",
+    "follow-ups": "Late answers left out, since their questions need earlier turns: {}.",
+}
 
 
 def view(
@@ -49,6 +60,7 @@ def serve(
         bool, typer.Option("--own-expert", help="Ask the recipe's expert, not the inbox.")
     ] = False,
     record: Record = True,
+    share_answers: ShareAnswers = False,
 ) -> None:
     """Serve the trained model, and the whole agent, behind an OpenAI-compatible API."""
     from apprentice.server.hosting import Server
@@ -58,11 +70,18 @@ def serve(
     with _until_stopped(), closing(Server(host, port)) as server:
         from apprentice.server.serving import api, keep_working, loaded
 
-        with loaded(source, settings, recipe, best, expert=expert, records=record) as service:
+        with loaded(
+            source, settings, recipe, best, expert=expert, records=record, shares_all=share_answers
+        ) as service:
             server.start(api(service))
             typer.echo(f"Serving {' and '.join(service.names)} at {server.url}/v1")
-            if service.recipe.expert and expert == "inbox":
+            if service.memory or (service.recipe.expert and expert == "inbox"):
                 typer.echo(f"The expert's inbox: {server.url}")
+            if count := len(service.remembered.unreviewed):
+                typer.echo(
+                    f"{count} entries of the memory are from an earlier version, which kept no "
+                    "callers apart. Nobody recalls them until the expert shares them in the inbox."
+                )
             keep_working(service, asyncio.Event().wait())
 
 
@@ -76,6 +95,7 @@ def chat(
     recipe: RecipeFile = None,
     best: Best = False,
     record: Record = True,
+    share_answers: ShareAnswers = False,
 ) -> None:
     """Talk to the trained agent. You are its expert."""
     source, settings = Run.open(run), _settings(overrides)
@@ -88,7 +108,9 @@ def chat(
     expert = "recipe" if settings.get("expert") else "terminal"
     with (
         _until_stopped(),
-        loaded(source, settings, recipe, best, expert=expert, records=record) as service,
+        loaded(
+            source, settings, recipe, best, expert=expert, records=record, shares_all=share_answers
+        ) as service,
     ):
         keep_working(service, converse(service, bare, fields))
 
@@ -97,15 +119,21 @@ def harvest(
     run: RunFolder,
     folder: Annotated[Path, typer.Argument(help="A new folder.")],
     min_score: Annotated[float, typer.Option(min=0, max=1, help="What approves a reply.")] = 1.0,
+    private: Annotated[
+        bool, typer.Option("--include-private", help="Also answers that were not shared.")
+    ] = False,
 ) -> None:
     """Save served episodes and their feedback as tasks and demonstrations."""
     from apprentice.server.harvest import harvest
 
-    counts = harvest(Run.open(run), folder.resolve(), min_score)
+    counts = harvest(Run.open(run), folder.resolve(), min_score, private)
     typer.echo(
         f"Of {counts['replies']} served replies, {counts['tasks']} became tasks and "
         f"{counts['demonstrations']} demonstrations, in {folder}."
     )
+    for name, words in _ALSO_COUNTED.items():
+        if counts[name]:
+            typer.echo(words.format(counts[name]))
 
 
 def _settings(overrides: list[str] | None) -> dict[str, Any]:

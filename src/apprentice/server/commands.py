@@ -9,19 +9,24 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from tempfile import TemporaryFile
 
+from apprentice.errors import UserError
+
 
 async def output_of(
     command: Sequence[str | os.PathLike[str]], given: str, env: Mapping[str, str]
 ) -> str:
     if isinstance(command, str):
-        raise TypeError('a command is a list, such as ["node", "agent.js"]')
+        raise UserError('A command is a list, such as ["node", "agent.js"].')
     # Files, since a helper that it leaves behind would hold a pipe open.
     with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
         stdin.write(given.encode())
         stdin.seek(0)
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=stdin, stdout=stdout, stderr=stderr, env=env, start_new_session=True
-        )
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *command, stdin=stdin, stdout=stdout, stderr=stderr, env=env, start_new_session=True
+            )
+        except (FileNotFoundError, PermissionError) as error:
+            raise UserError(f"Cannot start {command[0]}: {error.strerror}.") from None
         try:
             await process.wait()
         finally:

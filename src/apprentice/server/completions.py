@@ -111,9 +111,9 @@ def _choice(**fields: Any) -> Json:
 
 
 def _finish_reason(answer: Answer) -> str:
-    return (
-        "tool_calls" if "tool_calls" in answer.message else "length" if answer.cut_off else "stop"
-    )
+    if answer.cut_off:  # also between two calls, where those before it are whole
+        return "length"
+    return "tool_calls" if "tool_calls" in answer.message else "stop"
 
 
 def _usage(answer: Answer) -> Json:

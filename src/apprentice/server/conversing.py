@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from apprentice.advice.audiences import TERMINAL
 from apprentice.agents.calling import call
 from apprentice.episode import Message
 from apprentice.errors import UserError
@@ -27,7 +28,8 @@ async def converse(service: Service, bare: bool, task: dict[str, str]) -> None:
             turn = [*messages, {"role": "user", "content": line.strip()}]
             fields = {"model": service.names[not bare], "messages": turn, "task": task}
             try:
-                answer = await service.answer(ChatRequest.model_validate(fields), new_id(), print)
+                asked = ChatRequest.model_validate(fields)
+                answer = await service.answer(asked, new_id(), print, TERMINAL)
             except (ApiError, UserError) as error:
                 cause = str(error).replace("the request's `task`", "--task NAME=VALUE")
                 print(plain_text(f"Error: {cause}"), file=sys.stderr)

@@ -7,39 +7,56 @@ import contextvars
 import os
 import secrets
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, overload
 
+from pydantic import BaseModel, ConfigDict
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from apprentice.agents.calling import call
-from apprentice.agents.policy import Policy
+from apprentice.agents.policy import Policy, PromptTooLong
 from apprentice.episode import Outcome
-from apprentice.errors import InfrastructureError
+from apprentice.errors import InfrastructureError, StopRun, UserError
 from apprentice.server.commands import output_of
 from apprentice.server.completions import model_list, respond
+from apprentice.server.deployed import final_answer
 from apprentice.server.hosting import Server, on_loop
+from apprentice.server.other_models import POLICY, Models
 from apprentice.server.protocol import Answer, ChatRequest
 from apprentice.server.session import Attempt, Session, overruled
-from apprentice.server.web import ApiError, application, check_key, read
+from apprentice.server.web import ApiError, application, body_of, check_key, parsed
 
 Task = dict[str, Any]
+HttpAgent = Callable[["Endpoint", Task], Outcome | Awaitable[Outcome]]
+Agent = Callable[[Policy, Task], Coroutine[Any, Any, Outcome]]
 
 _BLOCKED_AFTER = 3.0
+_CHAT = "/chat/completions"
+_UNSUPPORTED = {
+    "/responses": "The Responses API is not supported. Set the client to chat completions.",
+    "/embeddings": "The policy gives no embeddings. Name that model in over_http's other_models.",
+}
 _open: dict[str, Endpoint] = {}
 _starting = threading.Lock()
 
 
+class _AnyRequest(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    model: str = ""
+
+
 class Endpoint:
-    """Where one episode's agent finds its model. Any model name will do."""
+    """Where one episode's agent finds its model. Any one model name will do."""
 
-    model = "apprentice"
+    model = POLICY
 
-    def __init__(self, policy: Policy):
+    def __init__(self, policy: Policy, models: Models):
         self._name, self._session = secrets.token_hex(8), Session(policy)
+        self._models, self._names_used = models, set[str]()
         with _starting:
             self.base_url = f"{_server().url}/episodes/{self._name}/v1"
         self.api_key = f"sk-{secrets.token_hex(24)}"
@@ -49,8 +66,12 @@ class Endpoint:
     def reward(self, value: float, name: str = "process") -> None:
         """Add a process reward to the latest reply."""
         if not (step := self._session.policy.episode.last_action):
-            raise ValueError("there is no reply to reward yet")
+            raise UserError("There is no reply to reward yet.")
         step.add_reward(value, name)
+
+    def final_answer(self, text: str) -> str:
+        """Name the agent's answer. A served episode ends here, and any other gets `text` back."""
+        return final_answer(self._session.policy, text)
 
     async def run(self, command: Sequence[str | os.PathLike[str]], input: str = "") -> str:
         """Run an agent in another process, and return what it prints. No shell is involved."""
@@ -70,55 +91,86 @@ class Endpoint:
         try:
             while not (await asyncio.wait([work], timeout=_BLOCKED_AFTER))[0]:
                 if not started.is_set() and asyncio.current_task(self._loop) is self._task:
-                    raise ApiError(
-                        400,
+                    raise UserError(
                         "An async agent is waiting on a blocking client, which stalls every "
-                        "episode. Await an async client, or make the agent a plain function.",
+                        "episode. Await an async client, or make the agent a plain function."
                     )
             return work.result()
         finally:
             work.cancel()
 
 
+@overload
 def over_http(
-    agent: Callable[[Endpoint, Task], Outcome | Awaitable[Outcome]],
-) -> Callable[[Policy, Task], Coroutine[Any, Any, Outcome]]:
-    """Make `agent(endpoint, task)`, sync or async, into a recipe's `agent`."""
+    agent: HttpAgent, *, policy_models: Collection[str] = (), other_models: Mapping[str, Any] = ...
+) -> Agent: ...
+@overload
+def over_http(
+    *, policy_models: Collection[str] = (), other_models: Mapping[str, Any] = ...
+) -> Callable[[HttpAgent], Agent]: ...
+def over_http(
+    agent: HttpAgent | None = None,
+    *,
+    policy_models: Collection[str] = (),
+    other_models: Mapping[str, Any] | None = None,
+) -> Agent | Callable[[HttpAgent], Agent]:
+    """Make `agent(endpoint, task)`, sync or async, into a recipe's `agent`.
 
-    async def play(policy: Policy, task: Task) -> Outcome:
-        endpoint = Endpoint(policy)
-        _open[endpoint._name], session = endpoint, endpoint._session
-        try:
-            outcome: Outcome = await call(agent, endpoint, task)
-        except InfrastructureError:
-            raise
-        except Exception as error:
-            # Running out of turns is the agent's doing, so it must not escape as unscored.
-            if cause := session.failure or session.limit:
-                raise cause from None
-            raise error
-        finally:
-            del _open[endpoint._name]
-            session.close()
-        if session.failure:
+    Args:
+        policy_models: All the model names that mean the policy, if the agent uses several.
+        other_models: For each other name, such as a judge's, `openai:NAME` or an OpenAI client.
+    """
+    models = Models(policy_models, other_models or {})
+
+    def wrap(agent: HttpAgent) -> Agent:
+        async def play(policy: Policy, task: Task) -> Outcome:
+            return await _play(agent, Endpoint(policy, models), task)
+
+        return play
+
+    return wrap(agent) if agent else wrap
+
+
+async def _play(agent: HttpAgent, endpoint: Endpoint, task: Task) -> Outcome:
+    _open[endpoint._name], session = endpoint, endpoint._session
+    try:
+        outcome: Outcome = await call(agent, endpoint, task)
+    except InfrastructureError:
+        raise
+    except Exception:
+        # A client's exception says only that a request failed, and not whose doing that was.
+        if cause := session.failure or _refusal(session) or session.limit:
+            raise cause from cause.__cause__
+        raise
+    finally:
+        del _open[endpoint._name]
+        session.close()
+        if isinstance(session.failure, StopRun):  # however the agent has ended
             raise session.failure
-        if session.limit:
-            policy.episode.ending = session.limit.ending
-        elif not policy.episode.steps:
-            raise session.refusal or ValueError(
-                "the agent never called its endpoint: is base_url set?"
-            )
-        return outcome
+    if fault := session.failure or _refusal(session):
+        raise fault
+    if session.limit:
+        session.policy.episode.ending = session.limit.ending
+    elif not session.policy.episode.steps:
+        raise UserError("The agent never called its endpoint: is base_url set?")
+    return outcome
 
-    return play
+
+def _refusal(session: Session) -> Exception | None:
+    """No score can be trusted if the agent's last request was one that we do not take."""
+    if session.refusal and isinstance(session.refusal.__cause__, PromptTooLong):
+        return session.refusal.__cause__
+    return session.refusal and UserError(f"The endpoint refused a request: {session.refusal}")
 
 
 @cache
 def _server() -> Server:
     routes = [
-        Route("/episodes/{name}/v1/chat/completions", _complete, methods=["POST"]),
-        Route("/episodes/{name}/v1/models", lambda request: model_list([_of(request).model])),
-        Route("/episodes/{name}/v1/responses", _no_responses, methods=["POST"]),
+        Route("/episodes/{name}/v1/models", _model_list),
+        *(
+            Route(f"/episodes/{{name}}/v1{path}", partial(_take, path), methods=["POST"])
+            for path in (_CHAT, *_UNSUPPORTED)
+        ),
     ]
     server = Server()
     server.start(application(routes, None))  # each episode has a key of its own
@@ -132,8 +184,41 @@ def _of(request: Request) -> Endpoint:
     return endpoint
 
 
-async def _complete(request: Request) -> Response:
-    endpoint, asked = _of(request), await read(request, ChatRequest)
+def _model_list(request: Request) -> Response:
+    models = _of(request)._models
+    return model_list([POLICY, *sorted(models.policy - {POLICY}), *models.others])
+
+
+async def _take(path: str, request: Request) -> Response:
+    """The model's name is read first, so that a judge is found whatever else it asks for."""
+    endpoint = _of(request)
+    session, models = endpoint._session, endpoint._models
+    try:
+        try:
+            given = parsed(body := await body_of(request), _AnyRequest)
+            if not (other := models.others.get(given.model)):
+                asked = _for_the_policy(endpoint, path, given.model, body)
+        except ApiError as error:
+            session.refusal = error
+            raise
+        if other:
+            return await call(other.forward, path, given.model_dump())
+        return await _complete(endpoint, request, asked)
+    except (UserError, InfrastructureError) as error:
+        session.fail(error)
+        raise ApiError(400 if isinstance(error, UserError) else 502, str(error)) from None
+
+
+def _for_the_policy(endpoint: Endpoint, path: str, model: str, body: bytes) -> ChatRequest:
+    if path != "/embeddings":  # that is never the policy's work
+        endpoint._names_used.add(model)
+        endpoint._models.check(endpoint._names_used)
+    if path in _UNSUPPORTED:
+        raise ApiError(404, _UNSUPPORTED[path])
+    return parsed(body, ChatRequest)
+
+
+async def _complete(endpoint: Endpoint, request: Request, asked: ChatRequest) -> Response:
     attempt = Attempt(
         request.headers.get("idempotency-key"),
         request.headers.get("x-stainless-retry-count", "0") != "0",  # OpenAI's clients send it
@@ -143,7 +228,3 @@ async def _complete(request: Request) -> Response:
     if names := overruled(asked):
         response.headers["x-apprentice-ignored"] = ", ".join(names)
     return response
-
-
-def _no_responses(_: Request) -> Response:
-    raise ApiError(404, "The Responses API is not supported. Set the client to chat completions.")

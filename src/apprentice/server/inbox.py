@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable
+from dataclasses import replace
 
-from apprentice.advice.experts import Advice, Question
-from apprentice.chat.messages import ToolSchema
-from apprentice.errors import InfrastructureError
+from apprentice.advice.experts import Advice, Declined, Question
 from apprentice.seeds import digest
 from apprentice.server.journal import Asking, Journal
 from apprentice.server.web import ApiError
+
+_CLOSED = "This question is no longer open."
 
 
 class Inbox:
@@ -22,19 +23,40 @@ class Inbox:
         self.changed = asyncio.Event()
         """There may be answers that no running episode will learn from."""
         self._answers: dict[int, asyncio.Future[Advice | None]] = {}
+        self._declining: dict[int, asyncio.TimerHandle] = {}
 
     async def wait_for(self, number: int) -> Advice:
         if not (advice := self.journal.advice(number)):
             future = self._answers.setdefault(number, asyncio.Future())
             advice = await asyncio.shield(future)
         if not advice:
-            raise InfrastructureError("the expert declined to answer")
+            raise Declined
         return advice
 
-    async def settle(self, number: int, advice: Advice | None) -> None:
-        """Answer a question, or with no advice dismiss it."""
-        if not (self.journal.answer(number, advice) if advice else self.journal.dismiss(number)):
-            raise ApiError(404, "This question is no longer open.")
+    def question(self, number: int) -> Asking:
+        if not (asking := self.journal.open_question(number)):
+            raise ApiError(404, _CLOSED)
+        return asking
+
+    def answer(self, number: int, advice: Advice) -> None:
+        self.journal.answer(number, advice)
+        self._tell(number, advice)
+
+    async def decline(self, number: int, undo_seconds: float) -> None:
+        """Its caller goes on waiting for `undo_seconds`, in case it is reopened."""
+        if not self.journal.decline(number, True):
+            raise ApiError(404, _CLOSED)
+        loop = asyncio.get_running_loop()
+        self._declining[number] = loop.call_later(undo_seconds, self._tell, number, None)
+
+    async def reopen(self, number: int) -> None:
+        if not self.journal.decline(number, False):
+            raise ApiError(404, "This question has not been declined.")
+        if timer := self._declining.pop(number, None):
+            timer.cancel()
+
+    def _tell(self, number: int, advice: Advice | None) -> None:
+        self._declining.pop(number, None)
         if future := self._answers.pop(number, None):
             future.set_result(advice)
         self.changed.set()
@@ -45,20 +67,21 @@ class InboxExpert:
 
     is_person = True
 
-    def __init__(self, inbox: Inbox):
+    def __init__(self, inbox: Inbox, about: Asking):
         self.inbox = inbox
-        self.tools: list[ToolSchema] = []
+        self.about = about
+        """What a card shows besides the task and the conversation."""
         self._numbers: list[int] = []
+        self._answered: list[int] = []
         self._is_over = False
 
     def __call__(self, question: Question) -> Awaitable[Advice]:
-        return self._ask(Asking(dict(question.task), question.messages, self.tools))
+        return self._ask(replace(self.about, task=dict(question.task), messages=question.messages))
 
     def release(self, learned: bool) -> None:
         """The episode is over. Its questions stay in the inbox until they are answered."""
-        for number in self._numbers:
-            if learned:
-                self.inbox.journal.mark(number, delivered=True)
+        for number in self._answered if learned else ():
+            self.inbox.journal.mark(number, delivered=True)
         self.inbox.held -= Counter(self._numbers)
         self._is_over = True
         if self._numbers:
@@ -69,4 +92,6 @@ class InboxExpert:
         if not self._is_over:
             self._numbers.append(number)
             self.inbox.held[number] += 1
-        return await self.inbox.wait_for(number)
+        advice = await self.inbox.wait_for(number)
+        self._answered.append(number)
+        return advice

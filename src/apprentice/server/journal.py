@@ -5,32 +5,28 @@ from __future__ import annotations
 import json
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from apprentice.advice.audiences import NOBODY, UNREVIEWED, is_known, user_of
 from apprentice.advice.experts import Advice
 from apprentice.chat.messages import ToolSchema
 from apprentice.episode import Message
 from apprentice.errors import UserError, first_line
 from apprentice.redaction import redacted
+from apprentice.server.journal_format import bring_up_to_date
 
-FORMAT = 1
-_SCHEMA = f"""
-    PRAGMA journal_mode = WAL;
-    CREATE TABLE IF NOT EXISTS questions (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL, time TEXT NOT NULL,
-        asking TEXT NOT NULL, answer TEXT, explanation TEXT,
-        delivered INTEGER NOT NULL DEFAULT 0, learned INTEGER NOT NULL DEFAULT 0
-    );
-    CREATE INDEX IF NOT EXISTS undelivered ON questions (key) WHERE NOT delivered;
-    CREATE TABLE IF NOT EXISTS replies (
-        id TEXT PRIMARY KEY, time TEXT NOT NULL, served TEXT NOT NULL, score REAL, correction TEXT
-    );
-    PRAGMA user_version = {FORMAT};
-"""
+Record = dict[str, Any]
+"""The fields of an entry of the memory."""
+
+_IS_OPEN = "answer IS NULL AND NOT declined"
+_TEXTS = {
+    "questions": "asking, answer, explanation",
+    "replies": "served, correction",
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,14 @@ class Asking:
     task: dict[str, Any]
     messages: list[Message]
     tools: list[ToolSchema]
+    caller: str = NOBODY
+    recalled: list[tuple[Record, float]] = field(default_factory=list)
+    follows_turns: bool = False
+    """The caller sent messages before the question."""
+    disputed: Record | None = None
+    """The shared entry that the caller has corrected."""
+    proposed: str = ""
+    """What the caller would have it say."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,16 @@ class Served:
     """The last prompt as the model read it, and the reply that the caller got."""
     tools: list[ToolSchema]
     own_replies: int = 1
-    """How many of the last assistant messages belong to this request."""
+    """How many of the last assistant messages the model wrote for this request."""
     by_expert: bool = False
+    caller: str = NOBODY
+    is_private: bool = False
+    """It holds an answer or a lesson that was not shared."""
+    recalled: list[tuple[Record, float]] = field(default_factory=list)
+    source: Record | None = None
+    """The entry that holds the reply's answer. With no text, the place for one."""
+    advice: list[str] = field(default_factory=list)
+    """All that the expert answered on the way."""
 
 
 class Journal:
@@ -62,9 +74,7 @@ class Journal:
         self._lock = threading.Lock()
         try:
             self._db = sqlite3.connect(file, check_same_thread=False, isolation_level=None)
-            if (found := self._rows("PRAGMA user_version")[0][0]) > FORMAT:
-                raise UserError(f"{file} has format {found}. Upgrade Apprentice.")
-            self._db.executescript(_SCHEMA)
+            bring_up_to_date(self._db, file)
         except sqlite3.Error as error:
             raise UserError(f"Cannot read {file}: {first_line(error)}.") from None
 
@@ -73,26 +83,40 @@ class Journal:
             self._db.close()
 
     def ask(self, key: str, asking: Asking) -> int:
-        """The question's number. One whose answer no caller has had yet is not asked twice."""
-        query = "INSERT INTO questions (key, time, asking) VALUES (?, ?, ?) RETURNING id"
-        earlier = self._rows("SELECT id FROM questions WHERE key = ? AND NOT delivered", key)
-        return int((earlier or self._rows(query, key, _now(), self._json(asking)))[0][0])
+        """The question's number. It is an earlier one only for its own caller, or once shared."""
+        query = "SELECT id FROM questions WHERE key = ? AND NOT delivered AND NOT declined"
+        own = asking.caller if is_known(asking.caller) else None
+        earlier = self._rows(f"{query} AND (shared OR caller = ?)", key, own)
+        return int(earlier[0][0]) if earlier else self._insert(key, asking)
+
+    def dispute(self, reply_id: str, asking: Asking) -> None:
+        """A second correction of one reply takes the place of the first."""
+        self._rows("DELETE FROM questions WHERE key = ? AND answer IS NULL", reply_id)
+        self._insert(reply_id, asking)
 
     def open_questions(self) -> list[tuple[int, str, Asking]]:
-        rows = self._rows("SELECT id, time, asking FROM questions WHERE answer IS NULL")
-        return [(number, time, Asking(**json.loads(text))) for number, time, text in rows]
+        rows = self._rows(f"SELECT id, time, asking, caller FROM questions WHERE {_IS_OPEN}")
+        return [(number, time, _asking(*stored)) for number, time, *stored in rows]
 
-    def answer(self, number: int, advice: Advice) -> bool:
-        query = "UPDATE questions SET answer = ?, explanation = ? WHERE id = ? AND answer IS NULL"
-        return bool(self._rows(f"{query} RETURNING id", advice.answer, advice.explanation, number))
+    def open_question(self, number: int) -> Asking | None:
+        query = f"SELECT asking, caller FROM questions WHERE id = ? AND {_IS_OPEN}"
+        return next((_asking(*row) for row in self._rows(query, number)), None)
 
-    def dismiss(self, number: int) -> bool:
-        query = "DELETE FROM questions WHERE id = ? AND answer IS NULL RETURNING id"
-        return bool(self._rows(query, number))
+    def answer(self, number: int, advice: Advice) -> None:
+        query = "UPDATE questions SET answer = ?, explanation = ?, shared = ? WHERE id = ?"
+        self._rows(query, advice.answer, advice.explanation, advice.share, number)
+
+    def decline(self, number: int, is_declined: bool) -> bool:
+        query = (
+            "UPDATE questions SET declined = ? WHERE id = ? AND answer IS NULL AND declined != ?"
+        )
+        return bool(self._rows(f"{query} RETURNING id", is_declined, number, is_declined))
 
     def advice(self, number: int) -> Advice | None:
-        query = "SELECT answer, explanation FROM questions WHERE id = ? AND answer IS NOT NULL"
-        return next((Advice(*row) for row in self._rows(query, number)), None)
+        return next((advice for _, _, advice in self._answered("id = ?", number)), None)
+
+    def answered(self) -> list[tuple[int, Asking, Advice]]:
+        return self._answered("TRUE")
 
     def mark(self, number: int, *, delivered: bool) -> None:
         """Its answer is in the memory."""
@@ -100,26 +124,62 @@ class Journal:
         self._rows(query, delivered, number)
 
     def unlearned(self) -> list[tuple[int, Asking, Advice]]:
-        query = "SELECT id, asking, answer, explanation FROM questions"
-        rows = self._rows(f"{query} WHERE answer IS NOT NULL AND NOT learned")
-        return [(n, Asking(**json.loads(text)), Advice(*advice)) for n, text, *advice in rows]
+        return self._answered("NOT learned")
 
     def record(self, reply_id: str, served: Served) -> None:
-        query = "INSERT INTO replies (id, time, served) VALUES (?, ?, ?)"
-        self._rows(query, reply_id, _now(), self._json(served))
+        query = "INSERT INTO replies (id, time, served, caller) VALUES (?, ?, ?, ?)"
+        update = "ON CONFLICT (id) DO UPDATE SET served = excluded.served"
+        self._rows(f"{query} {update}", reply_id, _now(), self._json(served), served.caller)
 
-    def rate(self, reply_id: str, score: float | None, correction: str | None) -> bool:
+    def reply(self, reply_id: str) -> Served | None:
+        rows = self._rows("SELECT served, caller FROM replies WHERE id = ?", reply_id)
+        return next((_served(*row) for row in rows), None)
+
+    def rate(self, reply_id: str, score: float | None, correction: str | None) -> None:
         changes = "score = coalesce(?, score), correction = coalesce(?, correction)"
-        query = f"UPDATE replies SET {changes} WHERE id = ? RETURNING id"
-        return bool(
-            self._rows(query, score, correction and redacted(correction, self._secrets), reply_id)
-        )
+        correction = correction and redacted(correction, self._secrets)
+        self._rows(f"UPDATE replies SET {changes} WHERE id = ?", score, correction, reply_id)
 
     def replies(self) -> Iterator[tuple[str, Served, float | None, str | None]]:
-        for name, text, score, correction in self._db.execute(
-            "SELECT id, served, score, correction FROM replies ORDER BY rowid"
+        for name, score, correction, *stored in self._db.execute(
+            "SELECT id, score, correction, served, caller FROM replies ORDER BY rowid"
         ):
-            yield name, Served(**json.loads(text)), score, correction
+            yield name, _served(*stored), score, correction
+
+    def share_unreviewed(self) -> None:
+        self._rows("UPDATE questions SET shared = 1 WHERE caller = ?", UNREVIEWED)
+        self._rows("UPDATE replies SET caller = ? WHERE caller = ?", NOBODY, UNREVIEWED)
+
+    def erase(self, holds: Callable[[Any], bool], dry_run: bool) -> int:
+        """Delete the questions and replies with a value that `holds` a text, and count them."""
+        count = 0
+        for table, columns in _TEXTS.items():
+            rows = self._db.execute(f"SELECT rowid, caller, {columns} FROM {table}")
+            found = [
+                [number]
+                for number, caller, record, *texts in rows
+                if holds([user_of(caller), json.loads(record), texts])
+            ]
+            count += len(found)
+            if not dry_run:
+                self._db.executemany(f"DELETE FROM {table} WHERE rowid = ?", found)
+        if not dry_run:  # free pages and the log keep what is deleted
+            self._db.execute("VACUUM")
+            if self._rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+                raise UserError("Another program has the journal open. Close it, and erase again.")
+        return count
+
+    def _insert(self, key: str, asking: Asking) -> int:
+        query = "INSERT INTO questions (key, time, asking, caller) VALUES (?, ?, ?, ?) RETURNING id"
+        return int(self._rows(query, key, _now(), self._json(asking), asking.caller)[0][0])
+
+    def _answered(self, condition: str, *values: object) -> list[tuple[int, Asking, Advice]]:
+        query = "SELECT id, answer, explanation, shared, asking, caller FROM questions"
+        rows = self._rows(f"{query} WHERE answer IS NOT NULL AND {condition}", *values)
+        return [
+            (number, _asking(*stored), Advice(answer, explanation, bool(shared)))
+            for number, answer, explanation, shared, *stored in rows
+        ]
 
     def _rows(self, query: str, *values: object) -> list[Any]:
         with self._lock:
@@ -127,6 +187,15 @@ class Journal:
 
     def _json(self, record: Asking | Served) -> str:
         return redacted(json.dumps(asdict(record), default=str), self._secrets)
+
+
+def _asking(text: str, caller: str) -> Asking:
+    """The caller has a column of its own, since redaction could give two callers one name."""
+    return Asking(**json.loads(text) | {"caller": caller})
+
+
+def _served(text: str, caller: str) -> Served:
+    return Served(**{"is_private": caller == UNREVIEWED} | json.loads(text) | {"caller": caller})
 
 
 def _now() -> str:

@@ -88,6 +88,8 @@ class ChatRequest(BaseModel):
     seed: int | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
+    user: Annotated[str, Field(max_length=1000)] | None = None
+    """Who calls. What the expert tells one user is recalled for that user."""
     task: dict[str, Any] | None = None
     """Ours: further fields for the served agent's task."""
 
@@ -141,7 +143,7 @@ async def answer_with(policy: Policy, asked: ChatRequest) -> Answer:
         )
     except PromptTooLong as error:
         message = f"The conversation is too long: {error}."
-        raise ApiError(400, message, "context_length_exceeded", "messages") from None
+        raise ApiError(400, message, "context_length_exceeded", "messages") from error
     except TemplateError as error:
         message = f"The model's chat template refuses these messages: {first_line(error)}"
         raise ApiError(400, message, param="messages") from None

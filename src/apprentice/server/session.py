@@ -10,7 +10,7 @@ from functools import cache
 
 from apprentice.agents.policy import LimitReached, Policy
 from apprentice.episode import Ending
-from apprentice.errors import first_line
+from apprentice.errors import StopRun, first_line
 from apprentice.seeds import digest
 from apprentice.server.protocol import Answer, ChatRequest, answer_with
 from apprentice.server.web import ApiError
@@ -35,6 +35,7 @@ class Session:
         self.limit: LimitReached | None = None
         self.failure: Exception | None = None
         self.refusal: ApiError | None = None
+        """Why the last request to the policy was not taken."""
         self._work: dict[asyncio.Task[Answer], int] = {}
         """Each with the number of questions that the expert had been asked before it."""
         self._latest: dict[str, asyncio.Task[Answer]] = {}
@@ -64,6 +65,11 @@ class Session:
             if not (self._waiters[work] or has_asked) and work.cancel():
                 self._abandoned[key] += 1
 
+    def fail(self, error: Exception) -> None:
+        """The episode ends with it, even if the agent swallows the error that it is sent."""
+        if not isinstance(self.failure, StopRun):
+            self.failure = error
+
     def close(self) -> None:
         self._is_closed = True
         for work in self._work:
@@ -86,8 +92,9 @@ class Session:
             self.refusal = error
             raise
         except Exception as error:
-            self.failure = error
+            self.fail(error)
             raise ApiError(500, first_line(error)) from None
+        self.refusal = None
         if self.policy.turns_left:
             self.limit = None  # the agent has shortened its history, and goes on
         return answer

@@ -59,12 +59,20 @@ class ApiError(Exception):
         return JSONResponse(self.body, self.status, headers)
 
 
-async def read(request: Request, model: type[Body]) -> Body:
+async def read(request: Request, model: type[Body], if_empty: bytes = b"") -> Body:
+    return parsed(await body_of(request) or if_empty, model)
+
+
+async def body_of(request: Request) -> bytes:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_REQUEST_BYTES:
             raise ApiError(413, f"A request may have {MAX_REQUEST_BYTES // 2**20} MB at most.")
+    return bytes(body)
+
+
+def parsed(body: bytes, model: type[Body]) -> Body:
     try:
         return model.model_validate_json(body)
     except ValidationError as error:

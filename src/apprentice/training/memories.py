@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 from pathlib import Path
 
+from apprentice.advice.audiences import EVERYONE
 from apprentice.advice.experts import chosen_expert
 from apprentice.advice.memory import Memory
-from apprentice.errors import UserError
-from apprentice.runs.run import MEMORY_FILE, memory_file
+from apprentice.runs.run import MEMORY_FILE, Run, memory_file
 from apprentice.settings import Settings
 from apprentice.tasks import Splits
 from apprentice.tasks.streams import by_stream, label
@@ -17,11 +17,27 @@ log = logging.getLogger(__name__)
 
 
 def at_start(settings: Settings) -> Memory | None:
+    """Training's, with all that `start_from` and `start_memory` learned, also while served."""
+    earlier = _memories_of(settings.start_from)
     if not settings.memory:
+        if earlier and (count := sum(1 for _ in earlier[0].entries())):
+            log.warning("memory is off, so %d entries stay behind in start_from.", count)
         return None
-    if not settings.start_memory:
-        return Memory(settings.memory_encoder)
-    return _open(memory_file(settings.start_memory), settings).as_start()
+    memory, encoder = _as_given(settings), settings.memory_encoder
+    if given := _memories_of(settings.start_memory):
+        memory = _joined(given, encoder).as_start()
+    if earlier:
+        # They keep their places in their streams, or a task would be shown its own answer.
+        others, memory = list(memory.entries()), _joined(earlier, encoder)
+        memory.add(others)
+    if (earlier or given) and (audiences := [entry.audience for entry in memory.entries()]):
+        log.warning(
+            "The memory begins with %d entries of an earlier run. %d of them are private, and "
+            "training does not see those.",
+            len(audiences),
+            len(audiences) - audiences.count(EVERYONE),
+        )
+    return memory
 
 
 def of_checkpoint(settings: Settings, folder: Path) -> Memory | None:
@@ -29,18 +45,24 @@ def of_checkpoint(settings: Settings, folder: Path) -> Memory | None:
 
 
 def for_evaluation(settings: Settings, trained: Memory | None) -> Memory | None:
-    """Always a copy, so that nothing an evaluation learns reaches training."""
+    """Always a copy, so that nothing an evaluation learns reaches training.
+
+    What an earlier run learns while it is served is left out: it changes from one evaluation to
+    the next, and holds the answers of harvested tasks.
+    """
     if trained and settings.eval_memory == "trained":
         return trained.as_start()
-    return at_start(settings)
+    return _as_given(settings) if settings.memory else None
 
 
 def for_serving(settings: Settings, checkpoint: Path, file: Path) -> Memory | None:
     if not settings.memory:
         return None
-    if not file.exists():
-        _open(checkpoint / MEMORY_FILE, settings).as_start().save(file)
-    memory = _open(file, settings)
+    if file.exists():
+        memory = _open(file, settings)
+    else:
+        (memory := _open(checkpoint / MEMORY_FILE, settings)).branch()
+    memory.save(file)
     memory.vectors(["The encoder loads."])
     return memory
 
@@ -54,7 +76,7 @@ def check(settings: Settings, splits: Splits) -> None:
         label(task, "answer", "expert=dataset")
     for task in splits.train if settings.curriculum else ():
         label(task, settings.curriculum_field, "curriculum_field")
-    if not (memory := at_start(settings)):
+    if not (memory := for_evaluation(settings, None)):
         return
     for task in tasks:
         label(task, settings.question_field, "question_field")
@@ -68,9 +90,28 @@ def check(settings: Settings, splits: Splits) -> None:
         log.warning("eval_memory=trained has no effect: evaluation has streams of its own.")
 
 
+def _as_given(settings: Settings) -> Memory:
+    if not settings.start_memory:
+        return Memory(settings.memory_encoder)
+    return _open(memory_file(settings.start_memory), settings).as_start()
+
+
+def _memories_of(folder: str | None) -> list[Memory]:
+    """A run's served memory and its trained one. A resume needs neither, so the run may be gone."""
+    if not (folder and (run := Run(Path(folder))).checkpoints()):
+        return []
+    files = (run.served_memory_file, run.checkpoint() / MEMORY_FILE)
+    return [Memory.open(file) for file in files if file.exists()]
+
+
+def _joined(memories: list[Memory], encoder: str) -> Memory:
+    first, *trained = memories
+    if first.encoder != encoder and not first.move_encoder(encoder):
+        first.encode_again(encoder)
+    for memory in trained:
+        first.catch_up(memory)
+    return first
+
+
 def _open(file: Path, settings: Settings) -> Memory:
-    memory = Memory.open(file)
-    wanted = settings.memory_encoder
-    if memory.encoder != wanted and not memory.move_encoder(wanted):
-        raise UserError(f"The vectors in {file} need memory_encoder={memory.encoder}.")
-    return memory
+    return Memory.open(file, settings.memory_encoder)
