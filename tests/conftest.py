@@ -23,7 +23,7 @@ def env(task):
     return ToolEnv(
         task["question"],
         tools=[double],
-        outcome=lambda answer: sum(c.isalpha() for c in answer) / 6,
+        outcome=lambda answer: sum(c.isalnum() for c in answer) / 6,
     )
 
 def demonstrator(task):

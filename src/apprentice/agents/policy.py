@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 from apprentice.agents.calling import EndsEpisode
 from apprentice.agents.tool import ToolLike, schemas
-from apprentice.chat.conversation import Conversation, Untokenized
+from apprentice.chat.conversation import Conversation, Prompt, Untokenized
 from apprentice.chat.format import ChatFormat
+from apprentice.chat.length import SMALL, size_of
 from apprentice.chat.messages import Parsed, ToolCall, ToolSchema
+from apprentice.chat.screen import Screen
 from apprentice.chat.steering import Steering
 from apprentice.episode import Ending, Episode, Message, Step
 from apprentice.seeds import digest
+
+_encoders = ThreadPoolExecutor(32, "encoder")
+"""For long prompts. In asyncio's own few threads, other work would queue behind them."""
+_reported: WeakKeyDictionary[asyncio.AbstractEventLoop, set[tuple[str, str]]] = WeakKeyDictionary()
+"""What has been said about secrets in each run, which has one loop."""
 
 
 @dataclass(frozen=True)
@@ -87,9 +97,11 @@ class Policy:
         self.turns_left = max_turns
         self.max_prompt_tokens = max_prompt_tokens
         self._chat = chat
-        self._conversation = Conversation(chat, secrets) if chat else Untokenized(secrets)
+        screen = Screen(secrets)
+        self._conversation = Conversation(chat, screen) if chat else Untokenized(screen)
         self._speaker = speaker
         self._turns = 0
+        self._in_order = asyncio.Lock()
         self._steps: dict[int, Step] = {}
 
     async def act(
@@ -107,33 +119,45 @@ class Policy:
         Steps of a group with equal `state`, by default equal prompts, are compared with each other.
         Without `uses_turn` the step, such as a summary, does not count towards `max_turns`.
         """
-        if self.turns_left <= 0:
-            raise LimitReached(Ending.OUT_OF_TURNS)
-        offered, steering = schemas(tools), steering or Steering()
-        opening = steering.opening(self._chat, offered) if self._chat else []
-        room = self.max_prompt_tokens - len(opening)
-        shown, prompt_ids = self._conversation.fit(messages, offered, room)
-        if len(prompt_ids) > room:
-            if not self._turns:  # the task's doing, not the agent's, so it is not scored
-                raise PromptTooLong(too_long(len(prompt_ids), room))
-            raise LimitReached(Ending.OUT_OF_CONTEXT)
-        turn = Turn(
-            self._turns, prompt_ids, deepcopy(shown), offered, uses_turn, steering, opening, role
-        )
-        self._turns += 1
-        self.turns_left -= uses_turn
+        steering = steering or Steering()
+        async with self._in_order:  # a short prompt must not overtake a long one
+            if self.turns_left <= 0:
+                raise LimitReached(Ending.OUT_OF_TURNS)
+            offered = schemas(tools)
+            opening = steering.opening(self._chat, offered) if self._chat else []
+            prompt = await self._fit(messages, offered, self.max_prompt_tokens - len(opening))
+            shown = deepcopy(prompt.messages)
+            turn = Turn(
+                self._turns, prompt.ids, shown, prompt.tools, uses_turn, steering, opening, role
+            )
+            self._turns += 1
+            self.turns_left -= uses_turn
         step = await self._speaker(turn)
         parsed = step.parsed if isinstance(step, HostedStep) else self._read(turn, step)
         step.role, step.text = role, parsed.text
         step.message, step.place = deepcopy(parsed.message), len(turn.messages)
         step.called = [call.name for call in parsed.calls if not call.error]
-        step.state = digest(prompt_ids if state is None else state)
+        step.state = digest(prompt.ids if state is None else state)
         # Concurrent turns finish in any order, and are recorded in the order they were asked.
         self._steps[turn.index] = step
         self.episode.steps = [self._steps[index] for index in sorted(self._steps)]
         if step is self.episode.steps[-1]:
             self.episode.messages = [*turn.messages, deepcopy(parsed.message)]
         return Reply(parsed.text, parsed.calls, parsed.message, step)
+
+    async def _fit(self, messages: Sequence[Message], tools: list[ToolSchema], room: int) -> Prompt:
+        conversation, loop = self._conversation, asyncio.get_running_loop()
+        if size_of(messages, tools) <= SMALL:
+            prompt = conversation.fit(messages, tools, room)
+        else:  # every other episode and caller shares this loop
+            prompt = await loop.run_in_executor(_encoders, conversation.fit, messages, tools, room)
+        where = f"A prompt of task {self.episode.task_id!r}"
+        conversation.screen.report(where, _reported.setdefault(loop, set()))
+        if prompt.ids:
+            return prompt
+        if not self._turns:  # the task's doing, not the agent's, so it is not scored
+            raise PromptTooLong(too_long(prompt.tokens, room))
+        raise LimitReached(Ending.OUT_OF_CONTEXT)
 
     def _read(self, turn: Turn, step: Step) -> Parsed:
         opening = step.prompt_ids[len(turn.prompt_ids) :]
@@ -142,14 +166,13 @@ class Policy:
 
     def as_shown(self, messages: Sequence[Message], tools: list[ToolSchema]) -> list[Message]:
         """The messages as the model would read them."""
-        return self._conversation.fit(messages, tools, self.max_prompt_tokens)[0]
+        return self._conversation.fit(messages, tools, self.max_prompt_tokens).messages
 
     def prompt_ids(
         self, messages: Sequence[Message], tools: Sequence[ToolLike | ToolSchema] = ()
     ) -> list[int]:
         """The prompt that `act` would build, or nothing if it would not fit."""
-        ids = self._conversation.fit(messages, schemas(tools), self.max_prompt_tokens)[1]
-        return ids if len(ids) <= self.max_prompt_tokens else []
+        return self._conversation.fit(messages, schemas(tools), self.max_prompt_tokens).ids
 
 
 def too_long(tokens: int, limit: int) -> str:

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
 from apprentice.chat.format import ChatFormat
+from apprentice.chat.length import excess
 from apprentice.chat.messages import NOTE, Parsed, ToolSchema, shorten
+from apprentice.chat.normalising import normalized
+from apprentice.chat.parts import BadMessage
+from apprentice.chat.screen import Screen
+from apprentice.chat.turns import arranged
 from apprentice.episode import Message
-from apprentice.redaction import redacted
 
 SHORTEST_RESULT = 64
 """In characters. Shortening a tool result further would leave nothing to read."""
 _MOST_CHARACTERS_A_TOKEN = 16
+
+
+@dataclass(frozen=True)
+class Prompt:
+    messages: list[Message]
+    """As the model reads them."""
+    tools: list[ToolSchema]
+    ids: list[int]
+    """Empty if they do not fit."""
+    tokens: int
 
 
 class Conversation:
@@ -24,41 +40,48 @@ class Conversation:
     the template or the agent rewrote is encoded afresh, and so becomes a branch of the token tree.
     """
 
-    def __init__(self, chat: ChatFormat, secrets: Sequence[str] = ()):
-        """`secrets` are taken out of what the model reads, which the run folder keeps."""
-        self.chat, self.secrets = chat, secrets
+    def __init__(self, chat: ChatFormat, screen: Screen | None = None):
+        """`screen` takes secrets out of what the model reads, which the run folder keeps."""
+        self.chat, self.screen = chat, screen or Screen()
         self._sampled: defaultdict[str, list[tuple[list[int], list[int]]]] = defaultdict(list)
         self._calls = 0
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> list[int]:
+        """The ids of messages that are already normalized, however many they are."""
         template = self.chat.template
-        if not template.shows_results_without_calls:
-            messages = _results_without_calls_as_user_turns(messages)
         ids: list[int] = []
-        encoded = template.encode(messages, tools)
+        encoded = template.encode(arranged(template, messages), tools)
         for is_stop, run in groupby(encoded, key=template.stop_ids.__contains__):
             turn = list(run)
             ids += turn if is_stop else self._as_sampled(ids, turn)
         return ids
 
-    def fit(
-        self, messages: Sequence[Message], tools: Sequence[ToolSchema], limit: int
-    ) -> tuple[list[Message], list[int]]:
+    def whole(self, messages: Sequence[Message], tools: Sequence[ToolSchema], limit: int) -> Prompt:
+        """The prompt, with nothing shortened."""
+        return self._measured(*self._admitted(messages, tools), limit)
+
+    def fit(self, messages: Sequence[Message], tools: Sequence[ToolSchema], limit: int) -> Prompt:
         """The prompt, with its longest tool results shortened as far as `limit` ids demands."""
-        messages = [self._without_secrets(message) for message in messages]
-        shown = [_as_shown(message) for message in messages]
-        lengths = {i: len(m["content"]) for i, m in enumerate(messages) if m["role"] == "tool"}
-        for place, length in lengths.items():
-            if length > _MOST_CHARACTERS_A_TOKEN * limit:  # it is not worth encoding
-                lengths[place] = _MOST_CHARACTERS_A_TOKEN * limit
-                shown[place] = _shortened(messages[place], lengths[place])
-        while len(ids := self.prompt(shown, tools)) > limit and lengths:
-            longest = max(lengths, key=lengths.__getitem__)
-            if lengths[longest] <= SHORTEST_RESULT:
-                break
-            lengths[longest] = max(SHORTEST_RESULT, lengths[longest] * 2 // 3)
-            shown[longest] = _shortened(messages[longest], lengths[longest])
-        return shown, ids
+        given, offered = self._admitted(messages, tools)
+        longest = _MOST_CHARACTERS_A_TOKEN * limit  # more is not worth encoding
+        lengths = {
+            place: min(len(message["content"]), longest)
+            for place, message in enumerate(given)
+            if message["role"] == "tool"
+        }
+
+        def after(cuts: list[tuple[int, int]]) -> Prompt:
+            shown = list(given)
+            for place, length in (lengths | dict(cuts)).items():
+                shown[place] = _shortened(given[place], length)
+            return self._measured(shown, offered, limit)
+
+        if (prompt := after([])).ids or not (cuts := _cuts(lengths)):
+            return prompt
+        if not (prompt := after(cuts)).ids:
+            return prompt
+        needed = bisect_left(range(len(cuts)), True, 1, key=lambda n: bool(after(cuts[:n]).ids))
+        return after(cuts[:needed])
 
     def read(
         self, prompt_ids: list[int], action_ids: list[int], tools: Sequence[ToolSchema] = ()
@@ -75,13 +98,19 @@ class Conversation:
         self._calls += len(parsed.calls)
         return parsed
 
-    def _without_secrets(self, message: Message) -> Message:
-        if message["role"] == "assistant":  # it must read as it was sampled
-            return message
-        texts = {
-            key: message[key] for key in ("content", NOTE) if isinstance(message.get(key), str)
-        }
-        return message | {key: redacted(text, self.secrets) for key, text in texts.items()}
+    def _admitted(
+        self, messages: Sequence[Message], tools: Sequence[ToolSchema]
+    ) -> tuple[list[Message], list[ToolSchema]]:
+        if not (messages := normalized(messages)):
+            raise BadMessage("A prompt needs at least one message.")
+        return self.screen.without_secrets(messages, tools)
+
+    def _measured(self, messages: list[Message], tools: list[ToolSchema], limit: int) -> Prompt:
+        shown, template = [*map(_with_note_shown, messages)], self.chat.template
+        if tokens := excess(template, arranged(template, shown), tools, limit):
+            return Prompt(shown, tools, [], tokens)
+        ids = self.prompt(shown, tools)
+        return Prompt(shown, tools, ids if len(ids) <= limit else [], len(ids))
 
     def _as_sampled(self, before: list[int], turn: list[int]) -> list[int]:
         candidates = self._sampled.get(self.chat.template.decode(turn)) if self._sampled else None
@@ -95,30 +124,32 @@ class Conversation:
 class Untokenized(Conversation):
     """For a hosted model, whose server builds the prompt and reads the reply."""
 
-    def __init__(self, secrets: Sequence[str] = ()):
-        self.secrets = secrets
+    def __init__(self, screen: Screen):
+        self.screen = screen
 
-    def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> list[int]:
-        return [0]  # it always fits
+    def _measured(self, messages: list[Message], tools: list[ToolSchema], limit: int) -> Prompt:
+        return Prompt([*map(_with_note_shown, messages)], tools, [0], 1)  # it always fits
+
+
+def _cuts(lengths: dict[int, int]) -> list[tuple[int, int]]:
+    """Places with their new lengths, in order. Each takes a third off the longest result."""
+    cuts = []
+    for place, length in lengths.items():
+        while length > SHORTEST_RESULT:
+            cuts.append((-length, place, length := max(SHORTEST_RESULT, length * 2 // 3)))
+    return [(place, length) for _, place, length in sorted(cuts)]
 
 
 def _shortened(message: Message, length: int) -> Message:
-    return _as_shown({**message, "content": shorten(message["content"], length)})
+    # Saying that a result is shortened can take more room than it saves.
+    return message | {
+        "content": min(message["content"], shorten(message["content"], length), key=len)
+    }
 
 
-def _as_shown(message: Message) -> Message:
+def _with_note_shown(message: Message) -> Message:
+    if NOTE not in message:
+        return message
     shown = dict(message)
-    if NOTE in shown:
-        shown["content"] += shown.pop(NOTE)
+    shown["content"] += shown.pop(NOTE)
     return shown
-
-
-def _results_without_calls_as_user_turns(messages: Sequence[Message]) -> list[Message]:
-    """Strict templates refuse a result unless a well-formed call stands before it."""
-    turns: list[Message] = []
-    for is_result, run in groupby(messages, key=lambda message: message["role"] == "tool"):
-        if is_result and not (turns and turns[-1].get("tool_calls")):
-            turns.append({"role": "user", "content": "\n".join(m["content"] for m in run)})
-        else:
-            turns += run
-    return turns

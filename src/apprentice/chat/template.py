@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 QUESTION: Message = {"role": "user", "content": "sample question"}
+SYSTEM: Message = {"role": "system", "content": "sample system"}
 ANSWER: Message = {"role": "assistant", "content": "sample answer"}
 CALL = ToolCall("sample_tool", {"text": "a b", "count": 7}, id=call_id(0))
 RESULT = CALL.result("sample result")
@@ -70,8 +71,7 @@ class Template:
         return cls(tokenizer, source, [*stop_ids, *eos])
 
     def with_compact_tools(self) -> Template:
-        system = {"role": "system", "content": "sample system"}
-        has_system_role = self._shows(system["content"], [system, QUESTION])
+        has_system_role = self._shows(SYSTEM["content"], [SYSTEM, QUESTION])
         source = _source("compact_tools.jinja") + "{{- '' }}" + self.source
         source = _with_flag("has_system_role", has_system_role, source)
         return Template(self.tokenizer, source, self.stop_ids)
@@ -80,15 +80,15 @@ class Template:
         self, messages: Sequence[Message], tools: Sequence[ToolSchema] = (), *, prompt: bool = True
     ) -> list[int]:
         """Control tokens that the messages spell out are encoded as the text that they are."""
-        ids = self.tokenizer.apply_chat_template(
-            list(messages),
-            tools=cast(Any, list(tools) or None),
-            chat_template=self.source,
-            add_generation_prompt=prompt,
-            sanitize_control_tokens=True,
-            return_dict=False,
-        )
+        ids = self._apply(messages, tools, prompt, sanitize_control_tokens=True, return_dict=False)
         return cast(list[int], ids)
+
+    def render(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> str:
+        """A prompt's text, for measuring. In it, control tokens cannot be told from text."""
+        return cast(str, self._apply(messages, tools, True, tokenize=False))
+
+    def encode_text(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
     def decode(self, ids: Sequence[int]) -> str:
         return cast(str, self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
@@ -105,9 +105,9 @@ class Template:
         # A token can straddle the boundary, such as "\n\n" after a prompt that ends in "\n".
         written, first = self.decode(prompt[shared:]), self.decode(ids[:1])
         if written and first.startswith(written):
-            ids[:1] = self.tokenizer.encode(first[len(written) :], add_special_tokens=False)
+            ids[:1] = self.encode_text(first[len(written) :])
         if self.opens_reasoning(prompt) and "</think>" not in self.decode(ids):
-            ids[:0] = self.tokenizer.encode("</think>\n\n", add_special_tokens=False)
+            ids[:0] = self.encode_text("</think>\n\n")
         for position, token in enumerate(ids):
             if token in self.stop_ids:
                 return ids[: position + 1]
@@ -134,6 +134,38 @@ class Template:
         messages = [QUESTION, ANSWER, RESULT, ANSWER, QUESTION]
         return self._shows(RESULT["content"], messages, [TOOL])
 
+    @cached_property
+    def shows_system(self) -> bool:
+        return self._shows_every([SYSTEM, QUESTION])
+
+    @cached_property
+    def shows_system_alone(self) -> bool:
+        return self._shows_every([SYSTEM])
+
+    @cached_property
+    def shows_later_system(self) -> bool:
+        second, third = (SYSTEM | {"content": f"{n} rule"} for n in ("second", "third"))
+        return self._shows_every([SYSTEM, second, QUESTION, ANSWER, third, QUESTION])
+
+    @cached_property
+    def longest_token(self) -> int:
+        """In characters."""
+        return max(map(len, self.tokenizer.get_vocab()))
+
+    def _apply(
+        self, messages: Sequence[Message], tools: Sequence[ToolSchema], prompt: bool, **options: Any
+    ) -> object:
+        return self.tokenizer.apply_chat_template(
+            list(messages),
+            tools=cast(Any, list(tools) or None),
+            chat_template=self.source,
+            add_generation_prompt=prompt,
+            **options,
+        )
+
+    def _shows_every(self, messages: Sequence[Message]) -> bool:
+        return all(self._shows(m["content"], messages, t) for m in messages for t in ([], [TOOL]))
+
     def _shows(
         self,
         text: str,
@@ -145,7 +177,7 @@ class Template:
             shown = self.decode(self.encode(messages, tools, prompt=prompt))
         except (TemplateError, TypeError):
             return False
-        return self.decode(self.tokenizer.encode(text, add_special_tokens=False)) in shown
+        return self.decode(self.encode_text(text)) in shown
 
     def _end_of_turn(self) -> set[int]:
         """The control token after a reply, which the tokenizer does not always call EOS."""

@@ -7,6 +7,7 @@ exactly when that answer's chance of being right is below 1 - cost, which is whe
 
 from __future__ import annotations
 
+import logging
 import random
 from collections.abc import Callable, Sequence
 
@@ -14,11 +15,15 @@ from apprentice.advice.advisor import Advisor, Briefed, varied
 from apprentice.advice.experts import Advice, Question, from_dataset
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.episode import REFLECTION, Episode, Step
+from apprentice.errors import UserError
 from apprentice.seeds import seed_for
 from apprentice.tasks import Task
+from apprentice.training.demonstrator_results import Result, verdict
 from apprentice.training.player import Player
 from apprentice.training.progress import Progress
-from apprentice.training.scripts import asking, demonstrating
+from apprentice.training.scripts import asking, demonstrating, fault_of
+
+log = logging.getLogger(__name__)
 
 _SHARE_REMEMBERED = 0.5
 _SHARE_WITH_EXPERT_AWAY = 0.25
@@ -31,18 +36,27 @@ def weighted(step: Step, weight: float = 1.0) -> Step:
     return step
 
 
-def demonstrated(player: Player, advisor: Advisor, tasks: Sequence[Task]) -> list[Episode]:
-    """An episode for each task, whose steps are all that is to be imitated of it."""
-    recipe, episodes = player.recipe, []
+def demonstrated(player: Player, advisor: Advisor, tasks: Sequence[Task]) -> list[list[Step]]:
+    """For each task whose episode did not fail, all the steps that are to be imitated."""
+    recipe, episodes, results = player.recipe, [], []
     size = recipe.tasks_per_update if advisor.memory else len(tasks)
     with Progress(recipe).stage("Demonstrating", len(tasks)) as stage:
         for start in range(0, len(tasks), size):
-            briefed = advisor.brief(tasks[start : start + size], ("imitation", start))
+            batch = tasks[start : start + size]
+            briefed = advisor.brief(batch, ("imitation", start))
             solved = _solve(player, briefed, stage.advance)
+            results += map(Result.of, batch, solved)  # before other episodes' steps join them
             if recipe.expert:
                 _add_expert(player, advisor, list(zip(briefed, solved, strict=True)), start)
             episodes += solved
-    return episodes
+    if failed := [episode for episode in episodes if fault_of(episode)]:
+        message = f"The demonstration of task {failed[0].task_id!r} failed:\n{fault_of(failed[0])}"
+        if len(failed) == len(episodes):
+            raise UserError(message)
+        log.warning("%d of %d demonstrations are left out. %s", len(failed), len(tasks), message)
+    kept = [n for n, episode in enumerate(episodes) if episode.steps and not fault_of(episode)]
+    stage.console.out(verdict(player, [results[n] for n in kept]), highlight=False)
+    return [episodes[n].steps for n in kept]
 
 
 def _add_expert(

@@ -13,6 +13,8 @@ from apprentice.agents.policy import too_long
 from apprentice.agents.tool import schemas
 from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
+from apprentice.chat.screen import Screen
+from apprentice.engine import loading
 from apprentice.errors import InfrastructureError, UserError
 from apprentice.recipe import Recipe
 from apprentice.tasks import Task
@@ -60,9 +62,11 @@ class Context:
 async def first_prompt_lengths(
     recipe: Recipe, chat: ChatFormat, tasks: Sequence[Task]
 ) -> list[tuple[Task, int]]:
+    """A prompt that is far too long is not encoded, and its length is a lower bound."""
     if recipe.env is None:  # an agent's prompts cannot be known without running it
         return []
-    lengths, outages = [], 0
+    limit = Context.of(recipe, loading.context_length(loading.load_config(recipe.model))).for_prompt
+    conversation, lengths, outages = Conversation(chat, Screen(recipe.secret_values())), [], 0
     for task in {id(task): task for task in tasks}.values():
         try:
             with episode_scope(recipe.tool_timeout):
@@ -70,7 +74,7 @@ async def first_prompt_lengths(
                     asyncio.timeout(recipe.episode_timeout),
                     opened(recipe.env, deepcopy(task.data)) as env,
                 ):
-                    prompt = Conversation(chat).prompt(await call(env.reset), schemas(env.tools))
+                    prompt = conversation.whole(await call(env.reset), schemas(env.tools), limit)
         except (InfrastructureError, TimeoutError):
             # Not a fault in the task. Its episodes will be counted, and shown, as unscored.
             if (outages := outages + 1) == _OUTAGES_TO_GIVE_UP:
@@ -79,5 +83,5 @@ async def first_prompt_lengths(
         except Exception as error:
             cause = f"{type(error).__name__}: {error}\n{missing_field(error, task)}".strip()
             raise UserError(f"Task {task.id!r} cannot start. {cause}") from error
-        lengths.append((task, len(prompt)))
+        lengths.append((task, prompt.tokens))
     return lengths

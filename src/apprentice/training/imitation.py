@@ -6,8 +6,7 @@ import logging
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +14,19 @@ from apprentice.advice.advisor import Advisor
 from apprentice.algorithms.schedules import rate_factor
 from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
-from apprentice.chat.openai_layout import from_openai
+from apprentice.chat.replies import demonstrated_ids
+from apprentice.chat.screen import Screen
 from apprentice.episode import Step, shared_length
 from apprentice.errors import UserError, first_line
 from apprentice.recipe import Recipe
 from apprentice.seeds import digest, seed_for
-from apprentice.tasks.sources import read_records
 from apprentice.tasks.task import Task
+from apprentice.training import demonstration_files
 from apprentice.training.demonstrating import demonstrated, weighted
 from apprentice.training.interrupts import Interrupts
 from apprentice.training.learning import Learning
 from apprentice.training.player import Player
 from apprentice.training.progress import Progress
-from apprentice.training.scripts import fault_of
 
 log = logging.getLogger(__name__)
 
@@ -43,18 +42,10 @@ def demonstrations(
 ) -> list[Demonstration]:
     """Up to `imitation_examples` of them: the files' first, and then the demonstrator's."""
     recipe = player.recipe
-    found = list(islice(_from_files(player), recipe.imitation_examples))
+    found = _from_files(player)
     wanted = min(task_count, (recipe.imitation_examples or 2**31) - len(found))
     if recipe.demonstrator and wanted:
-        episodes = demonstrated(player, advisor, draw(wanted))
-        if failed := [episode for episode in episodes if fault_of(episode)]:
-            message = (
-                f"The demonstration of task {failed[0].task_id!r} failed:\n{fault_of(failed[0])}"
-            )
-            if all(map(fault_of, episodes)):
-                raise UserError(message)
-            log.warning("%d of %d demonstrations are left out. %s", len(failed), wanted, message)
-        found += [episode.steps for episode in episodes if episode.steps and not fault_of(episode)]
+        found += demonstrated(player, advisor, draw(wanted))
     if not found:
         raise UserError("There are no demonstrations to imitate.")
     lengths = [len(step.action_ids) for example in found for step in example]
@@ -131,31 +122,42 @@ def in_order(
     return [example for part in order.sample(parts, len(parts)) for example in part]
 
 
-def _from_files(player: Player) -> Iterator[Demonstration]:
-    for source in player.recipe.demonstrations or []:
-        is_file = isinstance(source, str)
-        for number, record in enumerate(read_records(source) if is_file else [source], 1):
-            try:
-                yield _from_conversation(record, player.chat, player.max_prompt_tokens)
-            except Exception as error:  # templates raise whatever their Jinja runs into
-                where = f"{source}, conversation {number}" if is_file else "A demonstration"
-                cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
-                raise UserError(f"{where} cannot be imitated: {cause}.") from None
+def _from_files(player: Player) -> list[Demonstration]:
+    """Up to `imitation_examples` of those that are not marked as bad."""
+    recipe, left_out = player.recipe, 0
+    found: list[Demonstration] = []
+    screen, reported = Screen(recipe.secret_values()), set[tuple[str, str]]()
+    for where, record in demonstration_files.records(recipe.demonstrations or []):
+        try:
+            steps = _from_conversation(record, player.chat, player.max_prompt_tokens, screen)
+        except Exception as error:  # templates raise whatever their Jinja runs into
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+            raise UserError(f"{where} cannot be imitated: {cause.rstrip('.')}.") from None
+        screen.report(where, reported)
+        found += [steps] if steps else []
+        left_out += not steps
+        if len(found) == recipe.imitation_examples:
+            break
+    if left_out:
+        log.warning(
+            "%d of %d demonstrations are left out, marked as bad by a weight, label or score.",
+            left_out,
+            left_out + len(found),
+        )
+    return found
 
 
-def _from_conversation(record: dict[str, Any], chat: ChatFormat, limit: int) -> Demonstration:
-    messages = from_openai(record["messages"])
-    tools = record.get("tools") or []
-    conversation, steps = Conversation(chat), []
-    for position, message in enumerate(messages):
-        if message["role"] == "assistant":
-            prompt_ids = conversation.fit(messages[:position], tools, limit)[1]
-            if len(prompt_ids) > limit:
-                raise ValueError(f"a prompt takes {len(prompt_ids)} tokens, and only {limit} fit")
-            step = weighted(Step(prompt_ids, chat.template.encode_reply(message, tools)))
-            conversation.read(prompt_ids, step.action_ids, tools)
-            if message.get("weight") != 0:
-                steps.append(step)
-    if not steps:
-        raise ValueError("it has no assistant message")
+def _from_conversation(
+    record: dict[str, Any], chat: ChatFormat, limit: int, screen: Screen | None = None
+) -> Demonstration:
+    messages, tools, weights = demonstration_files.read(record)
+    conversation, steps = Conversation(chat, screen), []
+    for place, weight in weights.items():
+        prompt = conversation.fit(messages[:place], tools, limit)
+        if not prompt.ids:
+            raise ValueError(f"a prompt takes {prompt.tokens} tokens, and only {limit} fit")
+        secrets = conversation.screen.secrets
+        ids = demonstrated_ids(chat, prompt.ids, messages[place], prompt.tools, secrets)
+        conversation.read(prompt.ids, ids, prompt.tools)
+        steps.append(weighted(Step(prompt.ids, ids), weight))
     return steps

@@ -12,6 +12,7 @@ from apprentice.agents.calling import call
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.messages import ToolCall, assistant_message
+from apprentice.chat.replies import demonstrated_ids
 from apprentice.episode import Ending, Episode, Message, Step
 from apprentice.recipe import DemonstratedReply, Recipe
 from apprentice.tasks import Task
@@ -41,6 +42,7 @@ def reciting(chat: ChatFormat, replies: Sequence[DemonstratedReply]) -> Speaker:
 
 def demonstrating(recipe: Recipe, chat: ChatFormat, task: Task) -> Speaker:
     replies: Iterator[DemonstratedReply] | None = None
+    secrets = recipe.secret_values()
 
     def next_reply(messages: list[Message]) -> DemonstratedReply:
         nonlocal replies
@@ -63,8 +65,8 @@ def demonstrating(recipe: Recipe, chat: ChatFormat, task: Task) -> Speaker:
         reply = await call(next_reply, turn.messages)
         if not turn.uses_turn and not isinstance(reply, str):
             raise ValueError("a summary is due here, so the demonstrator must give text")
-        action_ids = chat.template.encode_reply(_as_message(reply), turn.tools)
-        return Step(turn.prompt_ids, action_ids)
+        ids = demonstrated_ids(chat, turn.prompt_ids, _as_message(reply), turn.tools, secrets)
+        return Step(turn.prompt_ids, ids)
 
     return speak
 

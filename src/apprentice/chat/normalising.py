@@ -1,0 +1,115 @@
+"""Messages from tasks, demonstrations and HTTP, in the one layout that chat templates take."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from apprentice.chat.parts import BadMessage, as_content, parts_of, plain_data
+from apprentice.episode import Message
+
+_NAMES = {
+    "system": ("developer",),
+    "user": ("human",),
+    "assistant": ("gpt", "ai", "model", "bot"),
+    "tool": ("function", "observation", "ipython"),
+}
+_ROLES = {name: role for role, others in _NAMES.items() for name in (role, *others)}
+
+_ROLE_FIELDS = ("role", "from", "type")  # OpenAI, ShareGPT, LangChain
+_CONTENT_FIELDS = ("content", "value", "parts", "refusal")
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+_UNSHOWN_FIELDS = """image images audio video videos files attachments
+invalid_tool_calls""".split()
+
+
+def normalized(messages: Iterable[Any]) -> list[Message]:
+    """A new message for each, with one of four roles, text as content, and arguments as objects.
+
+    Whatever cannot be put so is refused, since a template would drop it without a word.
+    """
+    if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
+        raise BadMessage(f"A prompt is a list of messages, not {messages!r:.60}.")
+    result: list[Message] = []
+    called: dict[object, str] = {}
+    for number, given in enumerate(messages, 1):
+        try:
+            message = dict(given) if _is_plain(given) else _message(given, called)
+            message["content"].encode()
+        except BadMessage as error:
+            raise BadMessage(f"Message {number} cannot be shown: {error}.") from None
+        except UnicodeEncodeError as error:
+            half = error.object[error.start]
+            raise BadMessage(f"Message {number} holds half of a character, {half!a}.") from None
+        result.append(message)
+    return result
+
+
+def _is_plain(given: object) -> bool:
+    """Most messages are, and a request may hold a hundred thousand."""
+    return (
+        type(given) is dict
+        and len(given) == 2
+        and type(given.get("content")) is str
+        and given.get("role") in ("user", "assistant", "system", "tool")
+    )
+
+
+def _message(given: Any, called: dict[object, str]) -> Message:
+    """`called` has the names of the calls so far, by id, since OpenAI's results have none."""
+    if isinstance(given, tuple) and len(given) == 2:
+        given = {"role": given[0], "content": given[1]}
+    fields = _fields(given, "a message")
+    name = _take(fields, _ROLE_FIELDS)
+    if not (role := _ROLES.get(str(name).strip().lower())):
+        cause = f"{name!r:.40} is not a role" if name else "it has no role"
+        raise BadMessage(f"{cause}. The roles are {', '.join(_NAMES)}")
+    for field in filter(fields.__contains__, _UNSHOWN_FIELDS):
+        if plain_data(fields[field]):
+            raise BadMessage(f"only text is supported, and it has the field {field!r}")
+    content, calls = _take(fields, _CONTENT_FIELDS), _calls(fields)
+    if calls and role != "assistant":
+        raise BadMessage(f"it has tool calls, but its role is {role}")
+    if content is None and not (calls or any(map(fields.get, REASONING_FIELDS))):
+        raise BadMessage("it has no content")
+    text = "" if content is None else as_content(parts_of(content, is_result=role == "tool"))
+    called.update((str(call["id"]), call["function"]["name"]) for call in calls if "id" in call)
+    if tool := called.get(str(fields.get("tool_call_id"))):
+        fields.setdefault("name", tool)
+    return {"role": role, "content": text, **fields, **({"tool_calls": calls} if calls else {})}
+
+
+def _calls(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    calls = plain_data(fields.pop("tool_calls", []))
+    if not isinstance(calls, list | tuple):
+        raise BadMessage(f"its tool_calls must be a list, not {calls!r:.60}")
+    single = fields.pop("function_call", None)  # OpenAI's older layout
+    return [_call(call) for call in (*calls, *([single] if single else []))]
+
+
+def _call(given: object) -> dict[str, Any]:
+    call = _fields(given, "a tool call")
+    if "function" not in call:
+        call = {"function": call} | {key: call[key] for key in call.keys() & {"id"}}
+    function = _fields(call["function"], "a tool call's function")
+    if not isinstance(name := function.get("name"), str):
+        raise BadMessage("a tool call names no tool")
+    arguments = _take(function, ("arguments", "args", "parameters", "input")) or {}
+    try:
+        arguments = json.loads(arguments) if isinstance(arguments, str) else plain_data(arguments)
+    except (ValueError, RecursionError):
+        raise BadMessage(f"the arguments of {name!r:.60} are not valid JSON") from None
+    if not isinstance(arguments, Mapping):
+        raise BadMessage(f"the arguments of {name!r:.60} must be a JSON object")
+    return {"type": "function", **call, "function": {"name": name, "arguments": dict(arguments)}}
+
+
+def _fields(given: object, what: str) -> dict[str, Any]:
+    if not isinstance(given := plain_data(given), Mapping):
+        raise BadMessage(f"{what} must be a JSON object, not {given!r:.60}")
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _take(fields: dict[str, Any], names: Iterable[str]) -> Any:
+    return next((fields.pop(name) for name in names if name in fields), None)
