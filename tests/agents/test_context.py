@@ -1,6 +1,7 @@
-from scripted import CHAT, episode
+import pytest
+from scripted import CHAT, CutOff, episode
 
-from apprentice import Ending, Tool, ToolEnv
+from apprentice import Ending, Env, Tool, ToolEnv, Transition
 from apprentice.agents.context import SUMMARY_REQUEST
 
 
@@ -51,3 +52,38 @@ def test_shortening_a_result_keeps_the_request_for_a_summary():
     replies = [call("one"), call("two"), "noted", "done"]
     played = episode(replies, env=env, context="summarize", context_turns=1, room=900)
     assert f"characters]\n\n{SUMMARY_REQUEST}" in CHAT.template.decode(played.steps[2].prompt_ids)
+
+
+@pytest.mark.parametrize("unusable", ["", " \n", "I will look.\n" + call("x"), CutOff("So f")])
+def test_an_unusable_summary_leaves_the_notes_and_turns_as_they_were(unusable):
+    replies = [call("one"), call("two"), "noted", call("six"), unusable, "done"]
+    played, shown = prompts(replies, context="summarize", context_turns=1)
+    assert SUMMARY_REQUEST in shown[4] and played.outcome == 4
+    assert visible(shown[5]) == ["Task.", "TWO", "SIX", "noted"]
+
+
+class Pages(Env):
+    """Six long observations, which cannot be shortened unless they are tool results."""
+
+    def __init__(self, role):
+        self.role, self.messages = role, [{"role": "user", "content": "Task."}]
+
+    def reset(self):
+        return self.messages
+
+    def step(self, reply):
+        page = f"page {len(self.messages) // 2} " + "x" * 300
+        self.messages = [*self.messages, reply.message, {"role": self.role, "content": page}]
+        return Transition(self.messages, terminated=len(self.messages) > 13, outcome=1)
+
+
+@pytest.mark.parametrize("role", ["human", "tool"])
+@pytest.mark.parametrize("room", [600, 730, 800, 1100])
+def test_a_context_that_fills_early_is_summarized_with_every_turn_read_whole(role, room):
+    played = episode(
+        ["noted"], env=lambda _: Pages(role), context="summarize", context_turns=20, room=room
+    )
+    shown = [CHAT.template.decode(step.prompt_ids) for step in played.steps]
+    summarized = "".join(prompt for prompt in shown if SUMMARY_REQUEST in prompt)
+    assert played.ending is Ending.FINISHED and "shortened" not in "".join(shown)
+    assert all(f"page {number} " in summarized + shown[-1] for number in range(6))

@@ -12,7 +12,8 @@ from apprentice.agents.calling import call, call_with_retries
 from apprentice.agents.context import Append
 from apprentice.agents.policy import LimitReached, Policy, Reply
 from apprentice.agents.tool import ToolLike
-from apprentice.chat.messages import ToolSchema
+from apprentice.chat.messages import NOTE, ToolSchema
+from apprentice.chat.normalising import normalized
 from apprentice.episode import Ending, Message, Outcome, Step
 from apprentice.errors import UserError
 
@@ -74,19 +75,14 @@ async def play(
     make_env: EnvFactory, context: Append, policy: Policy, task: dict[str, Any]
 ) -> Outcome:
     """An environment as an agent: one more caller of `Policy.act`."""
-
-    async def ask(messages: list[Message]) -> str:
-        state = None if now.state is None else ("aside", now.state)
-        aside = await policy.act(messages, tools=env.tools, state=state, uses_turn=False)
-        return aside.text.strip()
-
     async with opened(make_env, task) as env:
-        now = Transition(await call(env.reset))
+        now = Transition(normalized(await call(env.reset)))
         opening, episode = len(now.messages), policy.episode
         acted: Step | None = None
         while not (now.terminated or now.truncated):
             try:
-                shown = await context.view(opening, now.messages, ask)
+                aside = _Aside(policy, env, now.state)
+                shown = await context.view(opening, normalized(now.messages), aside)
                 reply = await policy.act(shown, tools=env.tools, state=now.state)
             except LimitReached as limit:
                 # A first turn can run out too, by asking an expert who is away.
@@ -102,9 +98,30 @@ async def play(
             episode.ending = Ending.TRUNCATED
         is_artificial = now.truncated or not env.limits_are_part_of_task
         if is_artificial and not now.terminated and now.messages:
-            shown = await context.view(opening, now.messages, None)
+            shown = await context.view(opening, normalized(now.messages), None)
             episode.next_prompt_ids = policy.prompt_ids(shown, env.tools)
         return now.outcome
+
+
+@dataclass(frozen=True)
+class _Aside:
+    """The policy, as a context strategy uses it between two turns."""
+
+    policy: Policy
+    env: Env
+    state: Hashable | None
+
+    def fits(self, messages: list[Message]) -> bool:
+        # A note is never shortened.
+        whole = [m | {"content": "", NOTE: m["content"] + m.get(NOTE, "")} for m in messages]
+        return bool(self.policy.prompt_ids(whole, self.env.tools))
+
+    async def ask(self, messages: list[Message]) -> str:
+        if not self.policy.prompt_ids(messages, self.env.tools):
+            return ""
+        state = None if self.state is None else ("aside", self.state)
+        reply = await self.policy.act(messages, tools=self.env.tools, state=state, uses_turn=False)
+        return "" if reply.cut_off or reply.calls else reply.text.strip()
 
 
 def _give(step: Step, rewards: Mapping[str, float]) -> None:
