@@ -38,7 +38,8 @@ def weighted(step: Step, weight: float = 1.0) -> Step:
 
 def demonstrated(player: Player, advisor: Advisor, tasks: Sequence[Task]) -> list[list[Step]]:
     """For each task whose episode did not fail, all the steps that are to be imitated."""
-    recipe, episodes, results = player.recipe, [], []
+    recipe, episodes = player.recipe, []
+    results: list[Result] = []
     size = recipe.tasks_per_update if advisor.memory else len(tasks)
     with Progress(recipe).stage("Demonstrating", len(tasks)) as stage:
         for start in range(0, len(tasks), size):
