@@ -93,7 +93,7 @@ def test_a_prompt_that_fits_exactly_is_never_refused(turns, block):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(length, "SMALL", 2000)
         patch.setattr(length, "_MESSAGES_A_BLOCK", block)
-        patch.setattr(length, "_USUAL_CHARACTERS_A_TOKEN", 0)
+        patch.setattr(length, "_USUAL_BYTES_A_TOKEN", 0)
         assert Conversation(QWEN).whole(messages, [], len(expected)).ids == expected
         assert not Conversation(QWEN).whole(messages, [], len(expected) - 1).ids
 

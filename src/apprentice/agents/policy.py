@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from apprentice.agents.calling import EndsEpisode
@@ -19,6 +21,8 @@ from apprentice.chat.screen import Screen
 from apprentice.chat.steering import Steering
 from apprentice.episode import Ending, Episode, Message, Step
 from apprentice.seeds import digest
+
+T = TypeVar("T")
 
 _encoders = ThreadPoolExecutor(32, "encoder")
 """For long prompts. In asyncio's own few threads, other work would queue behind them."""
@@ -147,10 +151,7 @@ class Policy:
 
     async def _fit(self, messages: Sequence[Message], tools: list[ToolSchema], room: int) -> Prompt:
         conversation, loop = self._conversation, asyncio.get_running_loop()
-        if size_of(messages, tools) <= SMALL:
-            prompt = conversation.fit(messages, tools, room)
-        else:  # every other episode and caller shares this loop
-            prompt = await loop.run_in_executor(_encoders, conversation.fit, messages, tools, room)
+        prompt = await without_stalling(partial(conversation.fit, limit=room), messages, tools)
         where = f"A prompt of task {self.episode.task_id!r}"
         conversation.screen.report(where, _reported.setdefault(loop, set()))
         if prompt.ids:
@@ -173,6 +174,17 @@ class Policy:
     ) -> list[int]:
         """The prompt that `act` would build, or nothing if it would not fit."""
         return self._conversation.fit(messages, schemas(tools), self.max_prompt_tokens).ids
+
+
+async def without_stalling(
+    encode: Callable[[Sequence[Message], list[ToolSchema]], T],
+    messages: Sequence[Message],
+    tools: list[ToolSchema],
+) -> T:
+    """A long prompt is encoded on a thread, since all episodes and callers share the loop."""
+    if size_of(messages, tools) <= SMALL:
+        return encode(messages, tools)
+    return await asyncio.get_running_loop().run_in_executor(_encoders, encode, messages, tools)
 
 
 def too_long(tokens: int, limit: int) -> str:

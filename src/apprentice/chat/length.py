@@ -12,8 +12,8 @@ from apprentice.chat.template import ANSWER, CALL, QUESTION, RESULT, Template
 from apprentice.episode import Message
 
 SMALL = 20_000
-"""In characters. So much is encoded in milliseconds."""
-_USUAL_CHARACTERS_A_TOKEN = 5
+"""So many bytes, or characters, are encoded in milliseconds."""
+_USUAL_BYTES_A_TOKEN = 5
 _MESSAGES_A_BLOCK = 1000
 _CALLING = assistant_message("", [CALL])
 
@@ -26,8 +26,8 @@ class AtLeast(int):
 
 
 def size_of(messages: Sequence[object], tools: Sequence[ToolSchema]) -> int:
-    """In characters, wherever they stand."""
-    return len(repr((messages, tools)))
+    """In bytes, wherever they stand. A character of three bytes may take three tokens."""
+    return len(repr((messages, tools)).encode())
 
 
 def excess(
@@ -37,7 +37,7 @@ def excess(
 
     Rendered text is measured, since a template may leave out much, such as old reasoning.
     """
-    if size_of(messages, tools) <= max(SMALL, _USUAL_CHARACTERS_A_TOKEN * limit):
+    if size_of(messages, tools) <= max(SMALL, _USUAL_BYTES_A_TOKEN * limit):
         return None
     tokens = 0
     for text, added in _rendered_in_blocks(template, messages, tools):
