@@ -1,6 +1,7 @@
 """Answer multi-hop questions (HotpotQA, 2WikiMultihopQA, MuSiQue) by searching their paragraphs.
 
-The paragraphs of all the given files are pooled into one index. The outcome is exact match.
+The paragraphs of all the given files are pooled into one index. The outcome is exact match,
+by SQuAD's rule, as in the data sets' papers.
 """
 
 import random
@@ -13,7 +14,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from apprentice import Ending, Recipe, Reply, Score, ToolCall, ToolEnv, Transition, UserError
-from apprentice.rewards import exact_match, f1
+from apprentice.rewards import squad_exact_match, squad_f1
 from apprentice.tasks import Splits, read_records
 from apprentice.tools import BM25Index, DenseIndex, Index, Passage, Searcher
 
@@ -132,8 +133,8 @@ class QuestionEnv(ToolEnv):
 
     def grade(self, answer: str) -> Score:
         metrics = {
-            "exact_match": exact_match(answer, self.answers),
-            "f1": f1(answer, self.answers),
+            "exact_match": squad_exact_match(answer, self.answers),
+            "f1": squad_f1(answer, self.answers),
             "evidence_recall": self.found() / max(1, len(self.evidence)),
         }
         named = {f"{self.task['dataset']}/{name}": value for name, value in metrics.items()}
@@ -141,6 +142,8 @@ class QuestionEnv(ToolEnv):
 
     async def step(self, reply: Reply) -> Transition:
         transition = await super().step(reply)
+        if self.task["dataset"] == "served":  # a caller's question has no reference
+            return transition
         rewards = dict(transition.rewards)
         self.calls_are_well_formed &= "malformed" not in rewards
         if self.recipe.answer_reward == "format_gated":
@@ -148,7 +151,7 @@ class QuestionEnv(ToolEnv):
             if transition.terminated:
                 rewards = self.gate(reply.text if not reply.cut_off else "", reply.text)
         elif self.recipe.answer_reward == "f1" and transition.terminated:
-            rewards["f1"] = f1(reply.text, self.answers)
+            rewards["f1"] = squad_f1(reply.text, self.answers)
         if self.recipe.evidence_reward and self.found() > self.paid:
             rewards["evidence"] = self.recipe.evidence_reward * (self.found() - self.paid)
             self.paid = self.found()
@@ -157,13 +160,13 @@ class QuestionEnv(ToolEnv):
         return replace(transition, rewards=rewards, outcome=outcome)
 
     def limit_rewards(self, ending: Ending) -> Mapping[str, float]:
-        gated = self.recipe.answer_reward == "format_gated"
+        gated = self.recipe.answer_reward == "format_gated" and self.task["dataset"] != "served"
         return self.gate("", "") if gated else super().limit_rewards(ending)
 
     def gate(self, whole_answer: str, graded: str) -> dict[str, float]:
         """With the outcome, this adds up to exact match if the format f is 1, and else to f - 1."""
         form = (bool(whole_answer.strip()) + self.calls_are_well_formed) / 2
-        return {} if form == 1 else {"format": form - 1 - exact_match(graded, self.answers)}
+        return {} if form == 1 else {"format": form - 1 - squad_exact_match(graded, self.answers)}
 
 
 def demonstrate(recipe: Multihop, index: Index, task: Task) -> Iterator[ToolCall | str]:

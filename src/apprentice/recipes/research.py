@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from apprentice import Recipe, Reply, Score, ToolCall, ToolEnv, Transition
 from apprentice.recipes.multihop import evidence_of, identity, pooled, read_questions
-from apprentice.rewards import Cited, exact_match, f1, read_citations
+from apprentice.rewards import Cited, read_citations, squad_exact_match, squad_f1
 from apprentice.tasks import Splits
 from apprentice.tools import BM25Index, Index, Searcher
 
@@ -35,14 +35,14 @@ class Inquiry(ToolEnv):
     def grade(self, reply: str) -> Score:
         cited = self.read(reply)
         metrics = {"support": cited.support, "invented": cited.invented}
-        return Score(exact_match(cited.answer, self.task["answer"]), metrics)
+        return Score(squad_exact_match(cited.answer, self.task["answer"]), metrics)
 
     async def step(self, reply: Reply) -> Transition:
         transition = await super().step(reply)
-        if not transition.terminated:
+        if not (transition.terminated and self.evidence):  # a caller's question has none
             return transition
         cited = self.read(reply.text)
-        earned = 0.5 * cited.support * f1(cited.answer, self.task["answer"])
+        earned = 0.5 * cited.support * squad_f1(cited.answer, self.task["answer"])
         own = {"citations": earned, "invented": -0.25 * bool(cited.invented)}
         return replace(transition, rewards={**transition.rewards, **own})
 

@@ -1,11 +1,14 @@
 """Ready ways to score an answer."""
 
 from apprentice.rewards.citations import Cited, read_citations
+from apprentice.rewards.code_blocks import code_in
 from apprentice.rewards.judge import Judge
-from apprentice.rewards.matching import exact_match, f1, normalize
+from apprentice.rewards.matching import exact_match, f1
 from apprentice.rewards.maths import math_match
 from apprentice.rewards.objectives import constrained
-from apprentice.rewards.programs import Case, code_in, failures
+from apprentice.rewards.programs import Case, failures
+from apprentice.rewards.spelling import normalize
+from apprentice.rewards.squad import squad_exact_match, squad_f1
 from apprentice.rewards.votes import majority_vote
 
 __all__ = [
@@ -21,4 +24,6 @@ __all__ = [
     "math_match",
     "normalize",
     "read_citations",
+    "squad_exact_match",
+    "squad_f1",
 ]
