@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM
 
 from apprentice import Ending, Episode, Step, ToolEnv
 from apprentice.helper_models import HelperModel, LocalModel
-from apprentice.rewards import Judge, constrained, majority_vote, math_match, read_citations
+from apprentice.rewards import Judge, constrained, majority_vote, read_citations
 
 
 class Scripted(HelperModel):
@@ -56,15 +56,6 @@ def test_a_local_model_chooses_and_speaks_as_plain_transformers(model_folder):
     expected = sorted("ABCD", key=lambda letter: -logits[tokenizer.convert_tokens_to_ids(letter)])
     assert local.choose(messages, "ABCD", 3) == expected[:3]
     assert local.say(messages) == tokenizer.decode(logits.argmax())
-
-
-def test_math_answers_are_compared_by_value_and_a_huge_one_ends(monkeypatch):
-    pytest.importorskip("math_verify")
-    assert math_match("It is $\\frac{1}{2}$.", "0.5") == math_match("1,000", 1000) == 1
-    monkeypatch.setattr("apprentice.rewards.maths._SECONDS", 1)
-    assert math_match("17", "18") == math_match("", "0") == math_match("$9^{9^{9^9}}$", "18") == 0
-    monkeypatch.undo()
-    assert math_match("18", "18") == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import shutil
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 from apprentice import UserError
+from apprentice.errors import BrokenReference
 from apprentice.rewards import Case, code_in, failures
 from apprentice.tools import Sandbox, confinement
 
@@ -24,15 +26,50 @@ def sandbox():
 def test_ordinary_code_runs(sandbox):
     assert sandbox.python("import decimal, hashlib, math\nprint('é')\nmath.sqrt(16)") == "é\n4.0"
     assert sandbox.python("open('a', 'w').write('hi')\nopen('a').read()") == "'hi'"
-    assert sandbox.python("open('a')").startswith("FileNotFoundError")
-    assert sandbox.python("1 +").startswith("SyntaxError")
+    assert "FileNotFoundError" in sandbox.python("open('a')")
+    assert "SyntaxError" in sandbox.python("1 +")
+
+
+SCRIPTS = {
+    "doctest": 'def f():\n    """\n    >>> f()\n    1\n    """\n'
+    "import doctest\n_ = doctest.testmod()",
+    "exit": "print('a')\nexit()\nprint('b')",
+    "exit with a message": "quit('no good')",
+    "stderr": "import sys, warnings\nprint('a')\nprint('b', file=sys.stderr)\nwarnings.warn('c')",
+    "assert": "def f(x):\n    assert x == 2\nf(1)\nprint('never')",
+    "syntax": "x = 1\nif x\n    pass",
+    "annotations": "from __future__ import annotations\ndef f(x: Later): pass",
+    "pickle": "import pickle\nclass A: pass\nprint(type(pickle.loads(pickle.dumps(A()))))",
+    "arguments": "import argparse\nprint(argparse.ArgumentParser().parse_args(), __name__)",
+    "source": "import inspect\ndef f(): return 1\nprint(inspect.getsource(f), end='')",
+    "own module": "open('m.py', 'w').write('x = 3')\nimport m\nprint(m.x)",
+    "indented output": "print('  *\\n ***')",
+}
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_code_behaves_as_in_a_script(sandbox, tmp_path, name):
+    (script := tmp_path / "main.py").write_text(SCRIPTS[name])
+    plain = subprocess.run(
+        [sys.executable, script],
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+    )
+    expected = (plain.stdout + plain.stderr.lstrip()).replace(str(tmp_path), "/tmp").rstrip()
+    assert sandbox.python(SCRIPTS[name]) == (expected or "It printed nothing.")
+
+
+def test_a_long_complaint_still_names_its_exception(sandbox):
+    shown = sandbox.python("import sys\nprint('x' * 9999, file=sys.stderr)\n1 / 0")
+    assert shown.endswith("ZeroDivisionError: division by zero") and len(shown) < 600
 
 
 def test_it_sees_no_planted_file_package_or_secret(sandbox, tmp_path, monkeypatch):
     (planted := tmp_path / "answers.txt").write_text("42")
     monkeypatch.setenv("SOME_API_KEY", "hunter2")
     for path in (planted, __file__, pytest.__file__, "/etc/passwd", "/proc/1/environ", "/bin/sh"):
-        assert sandbox.python(f"open({str(path)!r}).read()").startswith("FileNotFoundError")
+        assert "FileNotFoundError" in sandbox.python(f"open({str(path)!r}).read()")
     assert "hunter2" not in sandbox.python("import os; dict(os.environ)")
     library = Path(sys.base_prefix, "lib")
     assert sandbox.python(f"import glob; glob.glob('{library}/*/site-packages/*')") == "[]"
@@ -42,7 +79,7 @@ def test_it_sees_no_planted_file_package_or_secret(sandbox, tmp_path, monkeypatc
 def test_it_cannot_reach_a_server(sandbox):
     with socket.create_server(("127.0.0.1", 0)) as server:
         reach = f"import socket; socket.socket().connect({server.getsockname()})"
-        assert sandbox.python(reach).startswith("ConnectionRefusedError")
+        assert "ConnectionRefusedError" in sandbox.python(reach)
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
@@ -93,11 +130,60 @@ def test_right_code_passes_and_wrong_code_is_told_why(sandbox):
         "import os; os._exit(0)",
         "def add(a, b): raise SystemExit",
         "class Any:\n    def __eq__(self, other): return True\ndef add(a, b): return Any()",
+        "class Three:\n    def __repr__(self): return '3'\ndef add(a, b): return Three()",
+        "class Int(int):\n    def __eq__(self, other): return True\ndef add(a, b): return Int(0)",
         "import os; os.write(1, b\"'True'\\n\" * 9); os._exit(0)",
     ],
 )
 def test_no_test_is_passed_by_exiting_early_or_by_equalling_everything(sandbox, cheat):
     assert len(failures(sandbox, cheat, TESTS)) == 2
+
+
+VALUES = """Fraction(1, 2)|Fraction(4, 2)|Fraction(1, 3)|Fraction(10**400)|Decimal('0.5')
+Decimal('0.1')|deque([1])
+Decimal('inf')|float('inf')|float('nan')|frozenset({1})|{1: 2}.keys()|set()|{}|Counter('a')
+OrderedDict(a=1)|UserList([1])|namedtuple('P', 'x')(1)|bytearray(b'a')|IntEnum('E', 'a').a|True|None
+StrEnum('S', 'a').a|Enum('E', 'a').a|range(1, 2)|[Fraction(1)]|{'a': Decimal(1)}|1 + 0j|'a'|'1'"""
+LITERALS = "0.5|2|1|0.1|0.3333333333333333|1e999|{1}|set()|{}|{'a': 1}|[1]|(1,)|b'a'|'a'|None"
+
+
+def test_a_value_passes_if_python_finds_it_equal(sandbox):
+    imports = "from collections import *\nfrom decimal import *\nfrom enum import *\n"
+    exec(imports := imports + "from fractions import *", names := {})
+    values, literals = VALUES.replace("\n", "|").split("|"), LITERALS.split("|")
+    cases = [Case.parse(f"assert {value} == {other}") for value in values for other in literals]
+    unequal = [case for case in cases if eval(case.call, names) != case.expected]
+    faults = failures(sandbox, imports, [f"assert {v} == {o}" for v in values for o in literals])
+    assert [(fault.partition(" gave ")[0], fault.rpartition(", not ")[2]) for fault in faults] == [
+        (case.call, repr(case.expected)) for case in unequal
+    ]
+
+
+def test_tested_code_is_an_ordinary_module(sandbox):
+    code = """from __future__ import annotations
+import sys
+from dataclasses import dataclass
+@dataclass
+class Pair:
+    a: int
+    b: int
+def add(a, b):
+    print("noise", file=sys.__stdout__)
+    assert a != 0
+    return (pair := Pair(a, b)).a + pair.b
+if __name__ == "__main__":
+    input()
+"""
+    assert failures(sandbox, code, ["assert add(0, 1) == 1", *TESTS]) == [
+        "add(0, 1) gave AssertionError (line 10: assert a != 0), not 1"
+    ]
+    assert "gave SyntaxError" in failures(sandbox, "def add(", TESTS)[1]
+
+
+@pytest.mark.parametrize("tests", [[], None, [""], float("nan")])
+def test_code_does_not_pass_for_lack_of_tests(sandbox, tests):
+    with pytest.raises(BrokenReference):
+        failures(sandbox, "pass", tests)
 
 
 def test_expected_values_never_enter_the_sandbox(sandbox, monkeypatch):

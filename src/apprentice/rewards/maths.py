@@ -11,19 +11,17 @@ import select
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
+from apprentice.agents.deadlines import waiting
+from apprentice.agents.queues import in_turn
 from apprentice.errors import InfrastructureError, needs_extra
+from apprentice.rewards.references import Reference, references
 
 _SECONDS, _SECONDS_TO_START = 5, 50
-_WORKER = """
-import json, sys
-from math_verify import parse, verify
-print(verify(parse("$1$"), parse("1")), flush=True)
-for line in sys.stdin:
-    answer, reference = json.loads(line)
-    print(verify(parse(f"${reference}$"), parse(answer)), flush=True)
-"""
+_WORKER = Path(__file__).with_name("math_worker.py")
 
 
 class _Verifier:
@@ -33,7 +31,7 @@ class _Verifier:
         atexit.register(self._stop)
 
     def equal(self, answer: str, reference: str) -> bool:
-        with self._lock:
+        with in_turn(self._lock):
             if self._process and self._process.poll() is not None:
                 self._stop()
             process = self._process or self._start()
@@ -44,25 +42,27 @@ class _Verifier:
     def _start(self) -> subprocess.Popen[str]:
         needs_extra("math_verify", "math", "math_match")
         self._process = process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _WORKER],
+            [sys.executable, "-P", _WORKER],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,
             start_new_session=True,  # Ctrl-C is for the run, which may still need it
         )
-        if not self._verdict(process, _SECONDS_TO_START):
-            raise InfrastructureError("math-verify does not start")
-        return process
+        # The start is slow, and follows another episode's time-out as often as not.
+        with waiting(), suppress(TimeoutError):
+            if self._verdict(process, _SECONDS_TO_START):
+                return process
+        raise InfrastructureError("math-verify does not start")
 
     def _verdict(self, process: subprocess.Popen[str], seconds: float) -> bool:
         assert process.stdout is not None
         line = ""
         try:
-            if select.select([process.stdout], [], [], seconds)[0]:
-                line = process.stdout.readline()
-                if not line:
-                    raise InfrastructureError("math-verify's process has died")
+            if not select.select([process.stdout], [], [], seconds)[0]:
+                raise TimeoutError
+            if not (line := process.stdout.readline()):
+                raise InfrastructureError("math-verify's process has died")
         finally:
             if not line:  # or its late verdict would be taken for the next answer's
                 self._stop()
@@ -76,9 +76,14 @@ class _Verifier:
 
 
 _verifier = _Verifier()
+_equal = lru_cache(maxsize=4096)(_verifier.equal)
+"""A time-out may be a busy machine's doing. It is an exception, and so is not cached."""
 
 
-@lru_cache(maxsize=4096)
-def math_match(answer: str, reference: str | float) -> float:
-    """1 if the answer's final expression equals the reference. After 5 seconds it is 0."""
-    return float(_verifier.equal(answer, str(reference)))
+def math_match(answer: str, reference: Reference) -> float:
+    """1 if the answer's final expression equals a reference. After 5 seconds it is 0."""
+    for wanted in references(reference):
+        with suppress(TimeoutError):
+            if _equal(answer, wanted):
+                return 1.0
+    return 0.0

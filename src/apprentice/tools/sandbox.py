@@ -6,13 +6,12 @@ import os
 import subprocess
 import sys
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from tempfile import TemporaryFile
 from typing import IO
 
+from apprentice.agents.queues import in_turn
 from apprentice.errors import InfrastructureError, UserError
 from apprentice.tools.confinement import (
     INSTALL,
@@ -23,23 +22,35 @@ from apprentice.tools.confinement import (
 )
 
 _RUNNER = """
-import ast, os, resource, sys
+import ast, os, resource, site, sys, types
 for limit, value in zip(("AS", "FSIZE", "NOFILE", "CORE"), map(int, sys.argv[1:])):
     resource.setrlimit(getattr(resource, "RLIMIT_" + limit), (value, value))
 os.write(int(sys.argv[-1]), b"started")
 os.close(int(sys.argv[-1]))
+site.setquit(), site.sethelper()
+script, code = "/tmp/main.py", sys.stdin.read()
+with open(script, "w") as file:
+    file.write(code)
+main = sys.modules["__main__"] = types.ModuleType("__main__")
+main.__file__, main.__builtins__ = script, __builtins__
+sys.argv[:], sys.path[:0] = [script], ["/tmp"]
 try:
-    *lines, last = ast.parse(sys.stdin.read(), "code").body or [ast.Pass(lineno=1, col_offset=0)]
-    names = {"__name__": "__main__"}
-    exec(compile(ast.Module(lines, []), "code", "exec"), names)
-    kind = "single" if isinstance(last, ast.Expr) else "exec"
-    tree = ast.Interactive([last]) if kind == "single" else ast.Module([last], [])
-    exec(compile(tree, "code", kind), names)
+    tree = ast.parse(code, script)
+    if tree.body and isinstance(last := tree.body[-1], ast.Expr):
+        show = ast.parse("__import__('sys').displayhook()", mode="eval").body
+        for node in ast.walk(show):
+            ast.copy_location(node, last)
+        show.args, last.value = [last.value], show
+    exec(compile(tree, script, "exec"), vars(main))
 except Exception as error:
-    sys.exit(f"{type(error).__name__}: {error}")
+    trace = error.__traceback__
+    while trace and trace.tb_frame.f_code.co_filename != script:
+        trace = trace.tb_next
+    sys.excepthook(type(error), error.with_traceback(trace), trace)
+    sys.exit(1)
 """
+"""It runs the code as a real file and module, which doctest, dataclasses and tracebacks look up."""
 _CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
-_LONGEST_WAIT = 30
 _cores = threading.BoundedSemaphore(_CORES)
 """More programs at once would use up each other's time."""
 
@@ -48,7 +59,9 @@ _cores = threading.BoundedSemaphore(_CORES)
 class Ran:
     output: str
     error: str | None
-    """Why it did not end well."""
+    """Why it did not end well, such as a traceback."""
+    stderr: str = ""
+    """What it wrote there, unless that is the `error`."""
 
 
 class Sandbox:
@@ -67,12 +80,13 @@ class Sandbox:
     def python(self, code: str) -> str:
         """Run Python and show what it prints."""
         ran = self.run(code)
-        return "\n".join(filter(None, [ran.output.strip(), ran.error])) or "It printed nothing."
+        parts = [ran.output.lstrip("\n").rstrip(), ran.stderr, ran.error]
+        return "\n".join(filter(None, parts)) or "It printed nothing."
 
     def run(self, code: str, more_output: int = 0) -> Ran:
         """As at a prompt, the value of a last expression is printed."""
         limits = map(str, (self.memory_mb * 2**20, SCRATCH_BYTES, 64, 0))
-        with ExitStack() as stack, _a_core():
+        with ExitStack() as stack, in_turn(_cores):
             stdin, stdout, stderr, rules, started = (
                 stack.enter_context(TemporaryFile()) for _ in range(5)
             )
@@ -100,29 +114,21 @@ class Sandbox:
                     env={},
                 ).returncode
             except subprocess.TimeoutExpired:
-                return Ran(
-                    self._text(stdout, more_output), f"It ran for over {self.seconds:g} seconds."
-                )
-            complaint = self._text(stderr)
+                late = f"It ran for over {self.seconds:g} seconds."
+                return Ran(self._text(stdout, more_output), late, self._end(stderr))
+            output, complaint = self._text(stdout, more_output), self._end(stderr)
             if not self._text(started):  # the code cannot forge this, to go unscored
-                raise InfrastructureError(f"The sandbox cannot start: {complaint.strip()}.")
-            cause = complaint.strip() or f"It exited with {status}."
-            return Ran(self._text(stdout, more_output), cause if status else None)
+                raise InfrastructureError(f"The sandbox cannot start: {complaint}.")
+            if status:
+                return Ran(output, complaint or f"It exited with {status}.")
+            return Ran(output, None, complaint)
+
+    def _end(self, file: IO[bytes]) -> str:
+        """A traceback names its exception last."""
+        start = file.seek(max(0, file.seek(0, os.SEEK_END) - self.max_output))
+        return "[shortened] ..." * bool(start) + file.read().decode(errors="replace").strip()
 
     def _text(self, file: IO[bytes], more: int = 0) -> str:
         file.seek(0)
         text = file.read(self.max_output + more).decode(errors="replace")
         return text + "... [shortened]" * bool(file.read(1))
-
-
-@contextmanager
-def _a_core() -> Iterator[None]:
-    """A long queue is not the model's doing. Polling lets a waiter be interrupted safely."""
-    deadline = time.monotonic() + _LONGEST_WAIT
-    while not _cores.acquire(timeout=0.05):
-        if time.monotonic() > deadline:
-            raise InfrastructureError("the sandbox is too busy: lower max_concurrent_episodes")
-    try:
-        yield
-    finally:
-        _cores.release()
