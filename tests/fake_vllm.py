@@ -1,7 +1,7 @@
 """A stand-in for vLLM's server, on plain Transformers and PEFT.
 
-If vLLM's wheel is in `.venv/vllm`, as `.ci/run` leaves it, every request and response goes through
-the schemas in its source, and a field that they lack is an error.
+Every request and response goes through `vllm_schemas`. If vLLM's wheel is in `.venv/vllm`, as
+`.ci/run` leaves it, they also go through the schemas in its source.
 """
 
 import ast
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pydantic
 import torch
+import vllm_schemas
 from peft import PeftModel
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse, PlainTextResponse
@@ -66,6 +67,7 @@ def schemas():
 
 
 def checked(schema, value):
+    getattr(vllm_schemas, schema).model_validate(value)
     if WHEEL:
         schemas()[schema].model_validate(value, strict=True)
     return value
@@ -80,7 +82,7 @@ class FakeVllm:
     def __init__(self, folder):
         self.folder, self.loaded = folder, {"base": self.load(folder)}
         self.faults, self.files_sent, self.most_adapters = set(), set(), 0
-        self.aborts_left = 0
+        self.aborts_left, self.longest_prompt = 0, 512
 
     def load(self, folder):
         return AutoModelForCausalLM.from_pretrained(folder).eval()
@@ -139,6 +141,11 @@ class FakeVllm:
     def completions(self, body):
         if checked("CompletionRequest", body)["model"] not in self.loaded:
             return refusal(404, "no such model")
+        if not body.get("ignore_eos"):  # which only the check of the weights asks for
+            if len(body["prompt"]) > self.longest_prompt:
+                return refusal(400, "This model's maximum context length is 512 tokens.")
+            if "dead" in self.faults:
+                return refusal(500, "EngineCore encountered an issue.")
         ids, logprobs, reason = [], [], "length"
         random, temperature = torch.Generator().manual_seed(body["seed"]), body["temperature"]
         while len(ids) < body["max_tokens"] and reason == "length":

@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from apprentice.errors import UserError, first_line, needs_extra
+from apprentice.services import Service
 
 PREFIX = "openai:"
 _NO_KEY = "no-key-needed"
@@ -24,3 +25,30 @@ def client_options(model: str, base_url: str | None, api_key: str | None) -> dic
 def without_key(error: Exception, key: str) -> str:
     """Servers quote a key that they refuse, and errors are kept in the run."""
     return first_line(error).replace(key, "[key]")
+
+
+def failure(service: Service, error: Exception) -> Exception:
+    """What to raise for one of the client's errors."""
+    cause, response = first_line(error), getattr(error, "response", None)
+    if response is None:
+        if error.__cause__:  # the client says only "Connection error."
+            cause += f" {first_line(error.__cause__)}."
+        return service.failure(f"{cause} Check the server at OPENAI_BASE_URL.")
+    if (code := str(getattr(error, "code", None) or "")) not in cause:
+        cause += f" ({code})"
+    return service.failure(cause, response.status_code, response.headers)
+
+
+def only_choice(service: Service, completion: Any) -> Any:
+    """Gateways send errors, and web servers their pages, with the status 200."""
+    if not getattr(completion, "choices", None) or not completion.choices[0].message:
+        raise service.failure("its response holds no reply", 200)
+    service.answered()
+    return completion.choices[0]
+
+
+def spoken_text(message: Any) -> str:
+    """Some servers send a list of parts, with the reasoning among them."""
+    if isinstance(message.content, list):
+        return "".join(part["text"] for part in message.content if part.get("type") == "text")
+    return str(message.content or "")

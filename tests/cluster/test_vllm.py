@@ -8,6 +8,7 @@ import tiny
 import apprentice
 from apprentice import Ending, UserError
 from apprentice.cluster.vllm import request_for
+from apprentice.errors import StopRun
 
 
 @pytest.fixture
@@ -26,13 +27,20 @@ def train(server, recipe, out):
     return run
 
 
-@pytest.mark.skipif(not fake_vllm.WHEEL, reason="needs vLLM's wheel")
 def test_the_schemas_refuse_what_vllm_would_ignore_or_refuse():
     request = request_for("m", [1], 4, 1.0, 0, [2])
     assert fake_vllm.checked("CompletionRequest", request)
     for change in ({"return_ids": True}, {"seed": 2**63}, {"top_k": "all"}):
         with pytest.raises(pydantic.ValidationError):
             fake_vllm.checked("CompletionRequest", request | change)
+
+
+def test_the_schemas_refuse_a_reply_that_vllm_would_not_send():
+    choice = {"index": 0, "text": "", "finish_reason": "stop", "token_ids": [1], "logprobs": None}
+    assert fake_vllm.checked("CompletionResponseChoice", choice)
+    for change in ({"ids": [1]}, {"token_ids": ["1"]}, {"finish_reason": "eos"}):
+        with pytest.raises(pydantic.ValidationError):
+            fake_vllm.checked("CompletionResponseChoice", choice | change)
 
 
 def test_every_update_samples_from_its_own_adapter(train, server, out):
@@ -64,6 +72,23 @@ def test_a_server_that_only_aborts_stops_the_run(train, server):
     server.aborts_left = 99
     with pytest.raises(UserError, match="'abort'"):
         train()
+
+
+def test_a_dead_server_stops_the_run(train, server, monkeypatch):
+    monkeypatch.setattr("apprentice.services.PATIENCE", {"never answered": 0})
+    server.faults.add("dead")
+    with pytest.raises(StopRun, match=r"vllm_url failed: 500 .*EngineCore"):
+        train(eval_limit=7)
+
+
+def test_a_prompt_that_the_server_finds_too_long_is_no_outage(train, server):
+    async def agent(policy, task):
+        for text in ("short", "long " * 40):
+            await policy.act([{"role": "user", "content": text}])
+
+    server.longest_prompt = 60
+    (episode,) = train(updates=0, env=None, agent=agent).evaluation("before")
+    assert (episode.ending, episode.outcome) == (Ending.OUT_OF_CONTEXT, 0)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 import asyncio
 import shutil
 from contextlib import suppress
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import scripted
 
@@ -31,6 +33,26 @@ def test_a_gym_episode_has_the_environments_own_return_and_timing():
     rewards = [plain.step([force])[1] for force in (0.5, -1, -1)]
     assert episode.outcome == pytest.approx(sum(rewards)) and episode.ending is Ending.OUT_OF_TURNS
     assert step_rewards(episode) == pytest.approx(rewards)
+
+
+@pytest.mark.parametrize(
+    ("observation", "shown"),
+    [
+        ('Say "é"\nto C:\\Bob', 'Say "é"\nto C:\\Bob'),
+        (np.array([list("S. "), list("#.G")]), "S. \n#.G"),
+        (np.asarray(["SF", "HG"], dtype="c"), "SF\nHG"),
+        (np.array(["left", "北"]), '["left", "北"]'),
+        (np.int64(4), "4"),
+        (np.array(4), "4"),
+        (np.array([[4, 2**60 + 1]]), "[[4, 1152921504606846977]]"),
+        (np.array([0.1, 0.0002], np.float32), "[0.1, 0.0002]"),
+        ((14, np.True_, None), "[14, true, null]"),
+        ({"goal": "the café\ndoor", "at": np.uint8([1])}, '{"goal": "the café\ndoor", "at": [1]}'),
+    ],
+)
+def test_an_observation_is_shown_as_it_is(observation, shown):
+    world = SimpleNamespace(reset=lambda seed: (observation, {}))
+    assert GymEnv(world, 0, "", actions={"go": 0}).reset()[-1]["content"] == shown
 
 
 def test_gibberish_does_not_escape_the_cost_of_steps():

@@ -13,8 +13,10 @@ from apprentice.agents.policy import Turn
 from apprentice.episode import Step
 from apprentice.errors import InfrastructureError, UserError, first_line
 from apprentice.seeds import seed_for
+from apprentice.services import PromptOverflow, Service, with_retries
 from apprentice.settings import Settings
 from apprentice.training.fitting import Context
+from apprentice.training.overflow import out_of_context
 from apprentice.training.player import Player
 from apprentice.training.rollouts import LocalCollector
 
@@ -65,8 +67,6 @@ def request_for(
 
 def step_from(prompt: list[int], response: httpx2.Response, stops: Collection[int]) -> Step:
     """An `InfrastructureError` if the reply is not whole, so that no fragment is trained."""
-    if response.is_error:
-        raise InfrastructureError(f"vLLM answered {response.status_code}: {response.text[:300]}")
     (choice,) = response.json()["choices"]
     if (reason := choice["finish_reason"]) not in ("stop", "length"):
         raise InfrastructureError(f"vLLM ended a reply with {reason!r}")
@@ -88,6 +88,7 @@ class VllmRollouts(LocalCollector):
         self._client = httpx2.AsyncClient(**client_options(self.recipe))
         self._known = frozenset(self.chat.template.tokenizer.get_vocab().values())
         self._serving, self._tokens = ("", 0), 0
+        self._service = Service("The vLLM server at vllm_url", os.environ.get("VLLM_API_KEY"))
 
     @property
     def tokens_computed(self) -> int:
@@ -100,24 +101,36 @@ class VllmRollouts(LocalCollector):
     async def sample(self, turn: Turn, temperature: float, seed: int) -> Step:
         prompt, stops = turn.prompt_ids + turn.opening, self.chat.template.stop_ids
         limit = min(turn.steering.max_tokens or 2**31, self.recipe.max_turn_tokens)
-        delays = list(RETRY_DELAYS)
-        while True:
+
+        async def attempt() -> Step:
+            nonlocal seed
             name, version = self._serving
             request = request_for(name, prompt, limit, temperature, seed, stops)
-            try:
-                request["stop"] = list(turn.steering.stop)
-                step = step_from(
-                    prompt, await self._client.post("/v1/completions", json=request), stops
-                )
-                if self._known.issuperset(step.action_ids):
-                    step.version, self._tokens = version, self._tokens + len(step.action_ids)
-                    return step
+            response = await self._post(request | {"stop": list(turn.steering.stop)})
+            step = step_from(prompt, response, stops)
+            if not self._known.issuperset(step.action_ids):
                 seed = seed_for(seed)  # the learner gives the head's spare rows no chance
                 raise InfrastructureError("vLLM sampled an id that the tokenizer lacks")
-            except (InfrastructureError, httpx2.TransportError) as error:
-                if not delays:
-                    raise InfrastructureError(first_line(error)) from None
-                await asyncio.sleep(delays.pop(0))
+            step.version, self._tokens = version, self._tokens + len(step.action_ids)
+            return step
+
+        try:
+            return await with_retries(attempt, RETRY_DELAYS)
+        except PromptOverflow as error:
+            raise out_of_context(turn, error) from None
+
+    async def _post(self, request: Json) -> httpx2.Response:
+        try:
+            response = await self._client.post("/v1/completions", json=request)
+        except httpx2.TransportError as error:
+            raise self._service.failure(first_line(error)) from None
+        if response.is_error:
+            cause = f"{response.status_code} {response.text[:300]}"
+            if response.status_code == 404 and request["model"] != self._serving[0]:
+                raise InfrastructureError(cause)  # its adapter has just given way to a newer one
+            raise self._service.failure(cause, response.status_code, response.headers)
+        self._service.answered()
+        return response
 
     def close(self) -> None:
         asyncio.run_coroutine_threadsafe(self._client.aclose(), self.agents.loop)

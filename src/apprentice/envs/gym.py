@@ -11,11 +11,8 @@ import numpy as np
 
 from apprentice.agents.env import Env, Transition
 from apprentice.agents.policy import Reply
+from apprentice.envs.observations import as_text
 from apprentice.episode import Ending, Message
-
-
-def as_json(observation: Any) -> str:
-    return json.dumps(observation, default=lambda array: np.round(array.astype(float), 3).tolist())
 
 
 class GymEnv(Env):
@@ -26,7 +23,7 @@ class GymEnv(Env):
     Args:
         env: It is closed with the episode.
         seed: From the task, so that a group's episodes start alike.
-        describe: An observation as text.
+        describe: An observation as text. By default it is shown as it is, laid out like JSON.
         actions: By name. Without them, the reply is an action of the space, in JSON.
         invalid_cost: What a reply that is no action costs. A random action is taken in its place.
     """
@@ -36,7 +33,7 @@ class GymEnv(Env):
         env: Any,
         seed: int,
         instructions: str,
-        describe: Callable[[Any], str] = as_json,
+        describe: Callable[[Any], str] = as_text,
         actions: Mapping[str, Any] | None = None,
         invalid_cost: float = 0.1,
     ):

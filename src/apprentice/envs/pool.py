@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
 
+from apprentice.agents import deadlines
 from apprentice.agents.calling import call_with_retries
 from apprentice.agents.policy import LimitReached
 
 T = TypeVar("T")
+
+_borrowers: list[object] = []
+"""For each loan from any pool, the deadline of the episode that has it."""
 
 
 class Pool(Generic[T]):
@@ -27,9 +31,7 @@ class Pool(Generic[T]):
 
     @asynccontextmanager
     async def borrowed(self) -> AsyncIterator[T]:
-        async with self._places.setdefault(
-            asyncio.get_running_loop(), asyncio.Semaphore(self._size)
-        ):
+        async with self._place():
             item: T = self._idle.pop() if self._idle else await call_with_retries(self._make)
             try:
                 yield item
@@ -41,3 +43,17 @@ class Pool(Generic[T]):
                     await call_with_retries(self._close, item)
                 raise
             self._idle.append(item)
+
+    @asynccontextmanager
+    async def _place(self) -> AsyncIterator[None]:
+        places = self._places.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(self._size))
+        episode = deadlines.running.get()[:1]
+        # Episodes that want a second loan may wait for each other. Only a deadline ends that.
+        with nullcontext() if episode in _borrowers else deadlines.waiting():
+            await places.acquire()
+        _borrowers.append(episode)
+        try:
+            yield
+        finally:
+            _borrowers.remove(episode)
+            places.release()

@@ -8,23 +8,28 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from apprentice.agents.policy import HostedStep, LimitReached, Turn
+from apprentice.agents.policy import HostedStep, Turn
 from apprentice.chat.messages import Parsed, assistant_message, call_id
 from apprentice.chat.openai_layout import to_openai
 from apprentice.chat.syntaxes import named_json
-from apprentice.episode import Ending, Message, Step
-from apprentice.errors import InfrastructureError, UserError
-from apprentice.openai_client import PREFIX, client_options, without_key
+from apprentice.episode import Message, Step
+from apprentice.errors import StopRun
+from apprentice.openai_client import PREFIX, client_options, failure, only_choice, spoken_text
 from apprentice.recipe import Recipe
+from apprentice.services import Barred, PromptOverflow, Service, with_retries
 from apprentice.tasks import Splits
 from apprentice.training import memories
 from apprentice.training.agent_loop import AgentLoop
+from apprentice.training.overflow import out_of_context
 from apprentice.training.rollouts import LocalCollector
 from apprentice.training.setup import prepared
 
 log = logging.getLogger(__name__)
 
-_RETRIES = 5
+RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0, 8.0)
+_REASONING_FIELDS = {"reasoning", "reasoning_content", "reasoning_details", "thinking_blocks"}
+_SIGNATURE = {"extra_content"}
+"""Where Gemini signs its reasoning, on a message or a call."""
 
 
 @contextmanager
@@ -45,15 +50,23 @@ class HostedRollouts(LocalCollector):
         import openai
 
         super().__init__(recipe, None, agents, 2**31)
-        self.client: Any = openai.AsyncOpenAI(**options, max_retries=_RETRIES)
-        self._fatal: str | None = None
+        # The client's own retries would hide a dead server, and give up on a long Retry-After.
+        timeout = openai.Timeout(recipe.episode_timeout, connect=5)
+        self.client: Any = openai.AsyncOpenAI(**options, timeout=timeout, max_retries=0)
+        self._service = Service(recipe.model, options["api_key"])
         self._takes_temperature = True
 
     async def sample(self, turn: Turn, temperature: float, seed: int) -> Step:
+        try:
+            choice = await with_retries(lambda: self._choice(turn, temperature), RETRY_DELAYS)
+        except PromptOverflow as error:
+            raise out_of_context(turn, error) from None
+        cut_off = choice.finish_reason == "length"
+        return HostedStep([], [], cut_off=cut_off, parsed=_parsed(choice.message))
+
+    async def _choice(self, turn: Turn, temperature: float) -> Any:
         import openai
 
-        if self._fatal:  # every other request would fail in the same way
-            raise UserError(self._fatal)
         sampling = {"temperature": temperature} if self._takes_temperature else {}
         try:
             completion = await self.client.chat.completions.create(
@@ -66,16 +79,11 @@ class HostedRollouts(LocalCollector):
                         "%s refuses a temperature, so it samples at its own.", self.recipe.model
                     )
                 self._takes_temperature = False
-                return await self.sample(turn, temperature, seed)
-            if getattr(error, "code", None) == "context_length_exceeded" and turn.index:
-                raise LimitReached(Ending.OUT_OF_CONTEXT) from None
-            message = f"{self.recipe.model} failed: {without_key(error, self.client.api_key)}"
-            if isinstance(error, openai.AuthenticationError | openai.NotFoundError):
-                self._fatal = message
-            raise InfrastructureError(message) from None
-        choice = completion.choices[0]
-        cut_off = choice.finish_reason == "length"
-        return HostedStep([], [], cut_off=cut_off, parsed=_parsed(choice.message))
+                return await self._choice(turn, temperature)
+            ours = failure(self._service, error)
+            # Every other request would fail in the same way.
+            raise (StopRun(str(ours)) if isinstance(ours, Barred) else ours) from None
+        return only_choice(self._service, completion)
 
     def _request(self, turn: Turn) -> dict[str, Any]:
         steering, longest = turn.steering, self.recipe.max_turn_tokens
@@ -94,13 +102,24 @@ class HostedRollouts(LocalCollector):
 
 
 def _parsed(message: Any) -> Parsed:
-    text, calls, as_written = message.content or "", [], []
+    text, calls, as_written = spoken_text(message), [], []
     for number, given in enumerate(message.tool_calls or []):
         name, arguments = given.function.name, given.function.arguments or "{}"
         calls.append(call := replace(named_json(name, arguments), id=given.id or call_id(number)))
         # Servers refuse a history with broken arguments. The result says what was wrong.
         as_written.append(replace(call, name=name or "unnamed"))
-    return Parsed(text, calls, assistant_message(text, as_written))
+    # Models that reason between calls need it back as they sent it, and some servers insist.
+    said = assistant_message(text, as_written) | _fields(message, _REASONING_FIELDS | _SIGNATURE)
+    for written, given in zip(said.get("tool_calls", []), message.tool_calls or [], strict=True):
+        written |= _fields(given, _SIGNATURE)
+    if "</think>" in text or text.lstrip().startswith("<think>"):  # the server has no parser for it
+        text = text.partition("</think>")[2].lstrip()
+    return Parsed(text, calls, said)
+
+
+def _fields(sent: Any, names: set[str]) -> dict[str, Any]:
+    extra = sent.model_extra or {}
+    return {name: value for name, value in extra.items() if name in names and value is not None}
 
 
 def _as_sent(messages: Sequence[Message]) -> list[Message]:
