@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from apprentice.errors import UserError
-from apprentice.rewards import normalize
-from apprentice.tasks.sources import RECORD_SUFFIXES, read_records
+from apprentice.tasks.folders import files_at, name_left_out
+from apprentice.tasks.sources import HUB_PREFIX, holds_records, read_records
+from apprentice.tasks.unpacking import is_compressed
+from apprentice.tools.formats import DOCUMENT_SUFFIXES, text_reader
+from apprentice.tools.words import cut, phrase
 
-_TEXT_SUFFIXES = (".txt", ".md", ".rst")
+log = logging.getLogger(__name__)
+
+# A shared folder often has a scan, a locked file or a budget, which must not stop the rest.
+_OFFICE_SUFFIXES = (".pdf", ".docx", ".xlsx")
 
 
 class Passage(NamedTuple):
@@ -21,40 +29,67 @@ class Passage(NamedTuple):
     @property
     def name(self) -> str:
         """The title as running text would give it: "Mercury" for "Mercury (planet)"."""
-        return re.sub(r"\s*\([^()]*\)$", "", self.title)
+        return re.sub(r"(?<!\s)\s*\([^()]*\)$", "", self.title)
 
     def is_named_in(self, text: str) -> bool:
-        return bool(self.name) and f" {normalize(self.name)} " in f" {normalize(text)} "
+        return self.is_named_in_phrase(phrase(text))
+
+    def is_named_in_phrase(self, words: str) -> bool:
+        """For many passages and one text, whose `phrase` is then made once."""
+        name = phrase(self.name)
+        return not name.isspace() and name in words
 
 
 def read_passages(source: str | Path, words: int = 200) -> Iterator[Passage]:
-    """Text files, records with `text` and an optional `title`, or a folder of either.
+    """Documents, records with `text` and an optional `title`, or a folder or pattern of either.
 
     Longer documents are cut into passages of `words` words.
     """
-    for title, text in _documents(source):
-        parts = text.split()
-        for start in range(0, len(parts), words):
-            yield Passage(title, " ".join(parts[start : start + words]))
-
-
-def _documents(source: str | Path) -> Iterator[tuple[str, str]]:
-    path = Path(source)
-    if path.is_dir():
-        for child in sorted(path.iterdir()):
-            readable = child.is_dir() or child.suffix.lower() in (*_TEXT_SUFFIXES, *RECORD_SUFFIXES)
-            if readable and not child.name.startswith("."):
-                yield from _documents(child)
-    elif path.suffix.lower() in _TEXT_SUFFIXES:
-        try:
-            yield path.stem, path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if str(source).startswith(HUB_PREFIX):
+        documents = _records(source)
     else:
-        for number, record in enumerate(read_records(source), 1):
-            fields = {name.lower(): value for name, value in record.items()}
-            if not isinstance(fields.get("text"), str):
-                raise UserError(
-                    f"{source}, record {number}, has no text. Its fields are: {', '.join(record)}."
-                )
-            yield str(fields.get("title") or ""), fields["text"]
+        documents = _file(Path(source)) if os.path.isfile(source) else _files(Path(source))
+    for title, text in documents:
+        for part in cut(text, words):
+            yield Passage(title, part)
+
+
+def _files(source: Path) -> Iterator[tuple[str, str]]:
+    found = files_at(source)
+    files = [
+        file for file in found if holds_records(file) or (file.is_file() and text_reader(file))
+    ]
+    name_left_out(source, sorted({*found} - {*files}))
+    for file in files:
+        if file.suffix.lower() not in _OFFICE_SUFFIXES:
+            yield from _file(file)
+            continue
+        try:
+            yield from list(_file(file))
+        except UserError as error:
+            log.warning("Left out: %s", error)
+
+
+def _file(path: Path) -> Iterator[tuple[str, str]]:
+    if reader := text_reader(path):
+        if not (text := reader(path)).strip():
+            log.warning("%s has no text.", path)
+        stem = (path.with_suffix("") if is_compressed(path) else path).stem
+        yield os.fsencode(stem).decode(errors="replace"), text  # a name need not be UTF-8
+    elif holds_records(path):
+        yield from _records(path)
+    else:
+        raise UserError(
+            f"Cannot read {path}: its name must end in {', '.join(DOCUMENT_SUFFIXES)}, "
+            "or it must be a file of records, such as .jsonl or .csv."
+        )
+
+
+def _records(source: str | Path) -> Iterator[tuple[str, str]]:
+    for number, record in enumerate(read_records(source), 1):
+        fields = {name.lower(): value for name, value in record.items()}
+        if not isinstance(fields.get("text"), str):
+            raise UserError(
+                f"{source}, record {number}, has no text. Its fields are: {', '.join(record)}."
+            )
+        yield str(fields.get("title") or ""), fields["text"]

@@ -19,6 +19,7 @@ from apprentice.encoder import DEFAULT_ENCODER, load_encoder
 from apprentice.errors import UserError
 from apprentice.runs.files import atomically
 from apprentice.tools.documents import Passage
+from apprentice.tools.words import SEARCH_TERMS_VERSION, phrase, search_terms
 
 _BATCH = 256
 _CANDIDATES = 30
@@ -62,32 +63,30 @@ class BM25Index(Index):
 
         logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets itself to DEBUG
         self._bm25s = bm25s
-        super().__init__(passages, f"bm25s {bm25s.__version__}", cache)
+        self._stop_words = frozenset(bm25s.stopwords.STOPWORDS_EN)
+        super().__init__(passages, f"bm25s {bm25s.__version__} {SEARCH_TERMS_VERSION}", cache)
         self._bm25 = bm25s.BM25.load(self.folder, mmap=True, show_progress=False)
 
     def rank(self, query: str, count: int) -> list[Passage]:
-        if not (words := self._words([query])[0]):
+        if not (words := search_terms(query, self._stop_words)):
             return []
         scores = self._bm25.get_scores(words)
+        asked = phrase(query)
 
         def score(index: int) -> float:
             # BM25 alone often puts a page that mentions a name above the page about it.
-            named = self.passages[index].is_named_in(query)
+            named = self.passages[index].is_named_in_phrase(asked)
             return float(scores[index]) * (_TITLE_BONUS if named else 1.0)
 
         matches = (index for index in _best(scores, count + _CANDIDATES) if scores[index] > 0)
         return [self.passages[index] for index in sorted(matches, key=score, reverse=True)[:count]]
-
-    def _words(self, texts: list[str]) -> list[list[str]]:
-        words: list[list[str]] = self._bm25s.tokenize(texts, return_ids=False, show_progress=False)
-        return words
 
     def _build(self, folder: Path) -> None:
         vocabulary: dict[str, int] = {}
         ids = [
             [vocabulary.setdefault(word, len(vocabulary)) for word in words]
             for batch in self._batches()
-            for words in self._words(batch)
+            for words in (search_terms(text, self._stop_words) for text in batch)
         ]
         if not vocabulary:
             raise UserError("The passages have no words to search for.")

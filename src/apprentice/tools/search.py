@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from apprentice.rewards import normalize
 from apprentice.tools.documents import Passage
 from apprentice.tools.indexes import Index
+from apprentice.tools.words import cut, phrase
 
 _LINK_CANDIDATES = 100
 
@@ -38,8 +38,8 @@ class Searcher:
         count = self.passages + len(self.shown) + (_LINK_CANDIDATES if follows else 0)
         ranked = [passage for passage in self.index.rank(query, count) if passage not in self.shown]
         if follows:
-            read = f" {normalize(' '.join([query, *map(self._opening, self.shown)]))} "
-            ranked.sort(key=lambda passage: f" {normalize(passage.name)} " not in read)
+            read = phrase(" ".join([query, *map(self._opening, self.shown)]))
+            ranked.sort(key=lambda passage: not passage.is_named_in_phrase(read))
         return ranked[: self.passages]
 
     def search(self, query: str) -> str:
@@ -49,8 +49,8 @@ class Searcher:
         return "\n".join(map(self._excerpt, found)) or "Nothing found."
 
     def _opening(self, passage: Passage) -> str:
-        words = passage.text.split()
-        return " ".join(words[: self.words]) + ("..." if len(words) > self.words else "")
+        parts = cut(passage.text, self.words)
+        return next(parts, "") + ("..." if next(parts, None) else "")
 
     def _excerpt(self, passage: Passage) -> str:
         text = self._opening(passage)

@@ -1,0 +1,84 @@
+"""The text of a document, by its format."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from apprentice.errors import UserError
+from apprentice.tasks.decoding import TextFile
+from apprentice.tasks.unpacking import check_office_file, format_of, is_compressed, parsing
+
+log = logging.getLogger(__name__)
+
+# Tags that may stand within a word. Any other separates words.
+_INLINE = set(
+    """a abbr b bdi bdo big cite code data del dfn em font i ins kbd mark nobr q ruby s samp small
+    span strike strong sub sup time tt u var wbr""".split()
+)
+
+
+def text_reader(path: Path) -> Callable[[Path], str] | None:
+    reader = _READERS.get(format_of(path))
+    return reader if reader is _plain or not is_compressed(path) else None
+
+
+def _plain(path: Path) -> str:
+    return TextFile(path).read()
+
+
+def _web_page(path: Path) -> str:
+    from bs4.dammit import EncodingDetector
+
+    with parsing(path, "HTML"):
+        page = path.read_bytes()
+        names_its_encoding = EncodingDetector.find_declared_encoding(page, is_html=True)
+        return _visible(page if names_its_encoding else _plain(path))
+
+
+def _visible(html: str | bytes) -> str:
+    from bs4 import BeautifulSoup
+
+    page = BeautifulSoup(html, "html.parser")
+    for tag in page.find_all(lambda tag: tag.name not in _INLINE):
+        tag.insert(0, " ")
+        tag.append(" ")
+    return page.get_text()  # it leaves out scripts, styles and comments
+
+
+def _word(path: Path) -> str:
+    import mammoth
+
+    with parsing(path, "a Word document"), path.open("rb") as file:
+        check_office_file(path)
+        # Its plain text would lack the footnotes.
+        return _visible(mammoth.convert_to_html(file, convert_image=lambda _: []).value)
+
+
+def _pdf(path: Path) -> str:
+    import pypdf
+
+    with parsing(path, "PDF"):
+        pages = [page.extract_text() for page in pypdf.PdfReader(path).pages]
+    blank = [number for number, text in enumerate(pages, 1) if not text.strip()]
+    if len(blank) == len(pages):
+        raise UserError(f"{path} has no text. A scan needs text recognition (OCR) first.")
+    if blank:
+        log.warning("%s: these pages have no text, and may be scans: %s.", path, blank)
+    # A font's table of characters may give half of one.
+    return "\n".join(pages).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+_READERS: dict[str, Callable[[Path], str]] = {
+    ".txt": _plain,
+    ".md": _plain,  # models read Markdown well, and its marks carry the tables and the links
+    ".markdown": _plain,
+    ".mdx": _plain,
+    ".rst": _plain,
+    ".html": _web_page,
+    ".htm": _web_page,
+    ".docx": _word,
+    ".pdf": _pdf,
+}
+DOCUMENT_SUFFIXES = tuple(_READERS)
