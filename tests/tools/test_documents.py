@@ -47,6 +47,7 @@ WRITERS = [
     ("Guide.DOCX", write_docx),
     ("Guide.html", html("utf-8")),
     ("Guide.htm", html("cp1252")),
+    ("Guide.htm", html("utf-16", '<meta charset="utf-8">')),
     ("Guide.html", html("mac-roman", '<meta charset="macintosh">')),
     ("Guide.markdown", lambda path: path.write_text(TEXT, "utf-8")),
     ("Guide.txt", lambda path: path.write_text(TEXT, "utf-16")),

@@ -23,8 +23,6 @@ _WIDE = ("utf-16-le", "utf-16-be")
 # refused and not misread. On a short file they are too often a wrong guess to be read as such.
 _REFUSED = """cp874 cp932 cp949 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 gb18030 big5hkscs
 mac-roman""".split()
-_NOISE = 0.007
-"""How far Windows-1252 may trail the best candidate's confidence. A few accents say little."""
 _NOT_ASCII = re.compile(rb"[^\x01-\x7f]")
 # No Western word is spelt with these bytes: a file that has them is UTF-8, even if damaged.
 _UTF_8_CHARACTER = re.compile(
@@ -35,7 +33,7 @@ _UTF_8_CHARACTER = re.compile(
 
 # A decoder reads ahead, so its own error would not tell the line. No valid text holds this mark.
 _UNDECODABLE = "\udcff"
-codecs.register_error("apprentice.mark", lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("apprentice.mark", lambda error: (_UNDECODABLE, error.end))
 
 
 class TextFile:
@@ -102,7 +100,8 @@ def _encoding(head: bytes) -> str:
     )
     if (best := ranked[0]["encoding"] or "utf-8") in ("utf-8", *_WIDE):
         return best
-    least = ranked[0]["confidence"] - _NOISE
+    # A few accents say little, so a narrow lead over the commonest code page is noise.
+    least = 0.9 * ranked[0]["confidence"] - 0.006
     is_western = any(r["encoding"] == "cp1252" and r["confidence"] >= least for r in ranked)
     # Code pages share many letters, so another's name may stand for the same text.
     is_western |= sample.decode(best, "replace") == sample.decode("cp1252", "replace")

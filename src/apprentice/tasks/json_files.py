@@ -49,8 +49,7 @@ def _lines(file: TextFile) -> Records:
 
 
 def _whole(file: TextFile) -> Records:
-    text = file.read()
-    content = _parsed(text, file.path) if text.strip() else []
+    content = _parsed(file.read(), file.path)
     records = _unwrapped(content, file.path) if isinstance(content, dict) else content
     if not isinstance(records, list):
         raise UserError(f"{file.path} must hold a JSON array of records.")

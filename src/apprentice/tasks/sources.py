@@ -77,7 +77,8 @@ def _shards(source: Path) -> Records:
     for file in files:
         # A partitioned table keeps a column in the names of its folders: lang=en/part-0.parquet.
         folders = file.parent.parts[len(source.parts) :] if file.suffix == ".parquet" else ()
-        shared = dict(map(unquote, name.split("=", 1)) for name in folders if "=" in name)
+        pairs = (name.split("=", 1) for name in folders if "=" in name)
+        shared = {unquote(column): unquote(value) for column, value in pairs}
         for record in _file(file):
             yield shared | record if shared else record
 

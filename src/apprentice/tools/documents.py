@@ -19,7 +19,7 @@ from apprentice.tools.words import cut, phrase
 log = logging.getLogger(__name__)
 
 # A shared folder often has a scan, a locked file or a budget, which must not stop the rest.
-_OFFICE_SUFFIXES = (".pdf", ".docx", ".xlsx")
+_MAY_BE_LEFT_OUT = (".pdf", ".docx", ".xlsx", ".html", ".htm")
 
 
 class Passage(NamedTuple):
@@ -61,7 +61,7 @@ def _files(source: Path) -> Iterator[tuple[str, str]]:
     ]
     name_left_out(source, sorted({*found} - {*files}))
     for file in files:
-        if file.suffix.lower() not in _OFFICE_SUFFIXES:
+        if file.suffix.lower() not in _MAY_BE_LEFT_OUT:
             yield from _file(file)
             continue
         try:

@@ -13,10 +13,9 @@ from apprentice.tasks.unpacking import check_office_file, format_of, is_compress
 log = logging.getLogger(__name__)
 
 # Tags that may stand within a word. Any other separates words.
-_INLINE = set(
-    """a abbr b bdi bdo big cite code data del dfn em font i ins kbd mark nobr q ruby s samp small
-    span strike strong sub sup time tt u var wbr""".split()
-)
+_INLINE = """a abbr b bdi bdo big cite code data del dfn em font i ins kbd mark nobr q ruby s samp
+small span strike strong sub sup time tt u var wbr""".split()
+_UNSEEN = ["script", "style", "template", "rp", "rt"]  # the last two spell out a word's sound
 
 
 def text_reader(path: Path) -> Callable[[Path], str] | None:
@@ -29,22 +28,20 @@ def _plain(path: Path) -> str:
 
 
 def _web_page(path: Path) -> str:
-    from bs4.dammit import EncodingDetector
-
     with parsing(path, "HTML"):
-        page = path.read_bytes()
-        names_its_encoding = EncodingDetector.find_declared_encoding(page, is_html=True)
-        return _visible(page if names_its_encoding else _plain(path))
+        text = _visible(path.read_bytes())
+        # A page saved by a Windows editor may name no encoding, or one that it is not in.
+        return _visible(_plain(path)) if "\N{REPLACEMENT CHARACTER}" in text else text
 
 
 def _visible(html: str | bytes) -> str:
-    from bs4 import BeautifulSoup
+    from selectolax.lexbor import LexborHTMLParser
 
-    page = BeautifulSoup(html, "html.parser")
-    for tag in page.find_all(lambda tag: tag.name not in _INLINE):
-        tag.insert(0, " ")
-        tag.append(" ")
-    return page.get_text()  # it leaves out scripts, styles and comments
+    page = LexborHTMLParser(html, encoding=True)
+    page.strip_tags(_UNSEEN)
+    page.unwrap_tags(_INLINE, delete_empty=True)
+    page.merge_text_nodes()
+    return page.root.text(separator=" ") if page.root else ""
 
 
 def _word(path: Path) -> str:
