@@ -12,7 +12,7 @@ from gpu import TINY, save_model, words
 
 import apprentice
 from apprentice import Recipe, ToolEnv
-from apprentice.checks.overlap import shared_tasks
+from apprentice.checks.overlap import overlap
 from apprentice.runs.writer import RunWriter
 
 
@@ -49,7 +49,7 @@ def loading(folder, count):
     started = time.perf_counter()
     splits = Recipe(model="unused", env=env, tasks=folder / "tasks.jsonl").split_tasks()
     splits.fingerprints()
-    shared_tasks(splits)
+    overlap(splits)
     seconds = time.perf_counter() - started
     return {"Tasks": count, "Seconds": f"{seconds:.1f}", "Peak GB": f"{peak_gb():.1f}"}
 

@@ -1,5 +1,6 @@
 """Comparing run folders, and making them in a process of their own."""
 
+import pytest
 import torch
 from safetensors.torch import load_file
 
@@ -15,13 +16,16 @@ def train(recipe_file, out, settings, started):
 
 def assert_same_run(one, other):
     def without_timing(run):
-        varying = ("seconds", "logprob_gap", "tokens_sampler")
+        varying = ("seconds", "logprob_gap", "tokens_sampler", "entropy")
         return [{k: v for k, v in row.items() if not k.startswith(varying)} for row in run.metrics]
 
     for file in one.checkpoint().glob("*.safetensors"):
         expected = load_file(other.checkpoint() / file.name)
         torch.testing.assert_close(load_file(file), expected, atol=0, rtol=0)
     assert without_timing(one) == without_timing(other)
+    # Estimated from the sampler's log-probs, whose last bits depend on how replies were batched.
+    entropies = [[row["entropy"] for row in run.metrics] for run in (one, other)]
+    assert entropies[0] == pytest.approx(entropies[1], abs=1.5e-3)
     assert one.summary == other.summary
 
 

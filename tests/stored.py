@@ -14,6 +14,4 @@ EXPECTED = json.loads((STORED / "runs-1" / "expected.json").read_text())
 
 def stored_run(name, folder):
     project = shutil.copytree(STORED, folder / "project")
-    info = project / "runs-1" / name / "run.json"
-    info.write_text(info.read_text().replace("/moved/project", str(project)))
-    return Run.open(info.parent)
+    return Run.open(project / "runs-1" / name)

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -54,11 +55,6 @@ def test_a_run_made_from_python_takes_its_recipe_as_an_option(command, recipe, r
     apprentice.train(Recipe(**dict(recipe)), out)
     assert "--recipe FILE" in command("eval", out)[2]
     assert command("eval", out, "--recipe", recipe_file)[0] == 0
-
-
-def test_eval_refuses_a_split_that_would_score_training_tasks(command, recipe, out):
-    apprentice.train(recipe.with_settings(eval_tasks=None), out)
-    assert "seed cannot change" in command("eval", out, "--set", "seed=1")[2]
 
 
 def test_paths_are_relative_to_the_recipe_or_for_set_to_the_working_folder(
@@ -120,7 +116,7 @@ def test_new_copies_a_listed_recipe_and_overwrites_nothing(command, tmp_path):
         try:
             original = apprentice.load_recipe(name)
         except apprentice.UserError as error:
-            assert "needs" in str(error)  # an extra, or Chromium
+            assert re.search(r"needs an extra|needs Chromium|Install bubblewrap", str(error))
             continue
         copy = apprentice.load_recipe(tmp_path / said.split()[3].rstrip("."))
         assert copy.plain_settings() == original.plain_settings()

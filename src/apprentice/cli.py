@@ -80,9 +80,13 @@ def export(
         bool, typer.Option("--adapter", help="Write the LoRA adapter alone.")
     ] = False,
     role: Annotated[str | None, typer.Option(help="Whose weights, with role_adapters.")] = None,
+    overrides: Overrides = None,
 ) -> None:
     """Write a run's weights, tokenizer and chat template for plain Transformers."""
-    written = Run.open(run).export(folder, best=best, adapter=adapter, role=role)
+    settings = parse_overrides(overrides or [])
+    if settings.keys() - {"model"}:
+        raise UserError("An export takes only --set model=PATH, for a base model that has moved.")
+    written = Run.open(run).export(folder, best=best, adapter=adapter, role=role, **settings)
     typer.echo(f"Exported to {written}")
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from apprentice.errors import UserError, first_line
+from apprentice.hub import source_of
 
 Vectors = NDArray[np.float32]
 
@@ -23,7 +24,7 @@ def load_encoder(name: str) -> Any:
 
     disable_progress_bar()
     try:
-        return SentenceTransformer(name)
+        return SentenceTransformer(source_of(name))
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot load the encoder {name!r}: {first_line(error)}") from None
 

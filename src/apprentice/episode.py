@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, SupportsFloat
@@ -25,6 +26,15 @@ class Ending(StrEnum):
     TRUNCATED = "truncated"  # the environment stopped an episode that could have gone on
     TIMEOUT = "timeout"
     ERROR = "error"
+
+
+class Blame(StrEnum):
+    """Whose fault it is that an episode ended with an exception."""
+
+    MODEL = "model"  # the only kind that is scored
+    OUTAGE = "outage"
+    RECIPE = "recipe"
+    GRADER = "grader"  # it raised, and scored no sibling that would show the answer to be at fault
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,8 @@ class Step:
     """The part of `rewards` that belongs to single action tokens, such as a KL penalty."""
     called: list[str] = field(default_factory=list)
     """The names of the tools in its well-formed calls."""
+    malformed: int = 0
+    """How many of its calls could not be read."""
     message: Message | None = None
     """The reply as a message. Steps of format 1 have none."""
     place: int = 0
@@ -113,6 +125,7 @@ class Episode:
     error: str | None = None
     error_type: str = ""
     """The name of the exception's class."""
+    blame: Blame | None = None
     next_prompt_ids: list[int] = field(default_factory=list)
     """Where the episode would have gone on, if a limit that is no part of the task stopped it."""
     next_value: float = 0.0
@@ -123,6 +136,10 @@ class Episode:
     def last_action(self) -> Step | None:
         """The last step that acted on the task, which a reflection does not."""
         return next((step for step in reversed(self.steps) if step.role != REFLECTION), None)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome is None or self.error is not None
 
     @property
     def uses_tools(self) -> bool:
@@ -137,9 +154,12 @@ class Episode:
         return math.fsum([self.outcome, *(step.reward for step in self.steps)])
 
     def score(self, outcome: Outcome) -> None:
+        """Each part changes only itself. A metric that is no finite number is left out."""
         score = outcome if isinstance(outcome, Score) else Score(outcome)
-        self.metrics |= {k: finite(v, f"metric {k!r}") for k, v in score.metrics.items()}
-        self.role_outcomes = {k: finite(v, f"role {k!r}") for k, v in score.roles.items()}
+        for name, value in score.metrics.items():
+            with suppress(ValueError):
+                self.metrics[name] = finite(value, name)
+        self.role_outcomes |= {k: finite(v, f"role {k!r}") for k, v in score.roles.items()}
         self.outcome = None if score.outcome is None else finite(score.outcome, "the outcome")
 
 

@@ -23,8 +23,9 @@ from apprentice.chat.messages import ToolCall
 from apprentice.episode import Episode, Outcome
 from apprentice.errors import UserError
 from apprentice.redaction import known_secrets, secrets_in
+from apprentice.runs.splitting import split_tasks
 from apprentice.settings import Settings
-from apprentice.tasks import Splits, Task
+from apprentice.tasks import Splits
 
 Record = dict[str, Any]
 DemonstratedReply = str | ToolCall | list[ToolCall]
@@ -50,6 +51,7 @@ Sources = Annotated[SkipValidation[Any], BeforeValidator(_as_list)]
 SOURCE_SETTINGS = ("tasks", "eval_tasks", "demonstrations")
 _CODE_SETTINGS = """env agent score_group reader demonstrator advantage loss
 task_from_question""".split()
+_ONLY_FOR_LEARNING = ("demonstrator", "advantage", "loss")
 _EXPERTS = "dataset|terminal|openai:.+"
 _MEMORY_SETTINGS = """reflection question_field memory_scope share_lessons memory_entries
 memory_similarity memory_bonus memory_encoder start_memory eval_memory stream_batch""".split()
@@ -75,6 +77,8 @@ class Recipe(Settings):
 
     _file: Path | None = PrivateAttr(None)
     _source: bytes = PrivateAttr(b"")
+    _code: str | None = PrivateAttr(None)
+    _run: Path | None = PrivateAttr(None)
     _changed: frozenset[str] = PrivateAttr(frozenset())
 
     def prepare(self, splits: Splits) -> Self:
@@ -90,9 +94,24 @@ class Recipe(Settings):
     def file_as_loaded(self) -> bytes:
         return self._source
 
+    @property
+    def code_digest(self) -> str | None:
+        return self._code
+
+    @property
+    def run_folder(self) -> Path | None:
+        """The stored run whose split it keeps."""
+        return self._run
+
+    def of_run(self, folder: Path | None) -> Self:
+        own = self.with_settings()
+        own._run = folder
+        return own
+
     def with_settings(self, **changes: Any) -> Self:
         changed = super().with_settings(**changes)
         changed._file, changed._source = self._file, self._source
+        changed._code, changed._run = self._code, self._run
         differing = {
             name for name in changes if _differ(getattr(changed, name), getattr(self, name))
         }
@@ -102,6 +121,15 @@ class Recipe(Settings):
     def changes_from_file(self) -> dict[str, Any]:
         """The settings that are no longer those of its file."""
         return {name: getattr(self, name) for name in self._changed}
+
+    def code_from_python(self) -> list[str]:
+        """The functions that episodes are played with, and that are not those of its file."""
+        changes = self.changes_from_file() if self.file else {}
+        return sorted(
+            name
+            for name, value in changes.items()
+            if (callable(value) or name == "score_group") and name not in _ONLY_FOR_LEARNING
+        )
 
     def plain_settings(self) -> dict[str, Any]:
         """The settings that are JSON data and no secret, a subclass's included."""
@@ -122,11 +150,7 @@ class Recipe(Settings):
         return {name: value for name, value in self if name not in others and not callable(value)}
 
     def split_tasks(self) -> Splits:
-        return Splits.of(
-            Task.read(self.tasks, self.reader),
-            None if self.eval_tasks is None else Task.read(self.eval_tasks, self.reader),
-            self,
-        )
+        return split_tasks(self)[0]
 
     def splits_to_prepare(self) -> Splits:
         """Away from the loop, only a recipe that builds something from its tasks needs them."""

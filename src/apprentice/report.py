@@ -18,27 +18,45 @@ from apprentice.terminal import message_text, plain
 
 
 def show_scores(console: Console, scores: Mapping[str, Mapping[str, Any]]) -> None:
-    table = Table("", "", "mean", "95% interval", "tasks", box=None, pad_edge=False)
+    table, notes = Table("", "", "mean", "95% interval", "tasks", box=None, pad_edge=False), []
     for label, score in _with_baselines(scores):
         sign = "+" if label.startswith("Gain") else ""
+        notes += [f"{label.strip()}{note}" for note in _notes(score)]
         for name, value in {"outcome": score, **score.get("metrics", {})}.items():
-            if value["outcome"] is None:
-                continue
-            span = (
-                ""
-                if value["low"] is None
-                else f"{value['low']:{sign}.3f} to {value['high']:{sign}.3f}"
-            )
-            unscored = f" ({value['unscored']} unscored)" if value.get("unscored") else ""
-            table.add_row(
-                plain(label if value is score else ""),
-                plain(name),
-                f"{value['outcome']:{sign}.3f}",
-                span,
-                f"{value['n']}{unscored}",
-                style="" if value is score else "dim",
-            )
+            if value["outcome"] is not None or value is score:
+                table.add_row(
+                    plain(label if value is score else ""),
+                    plain(name),
+                    *_cells(value, sign),
+                    style="" if value is score else "dim",
+                )
     console.print(table)
+    for note in notes:
+        console.print(plain(note), soft_wrap=True)
+
+
+def _cells(score: Mapping[str, Any], sign: str) -> list[str]:
+    if score["outcome"] is None:
+        return ["withheld", "", ""]
+    span = "" if score["low"] is None else f"{score['low']:{sign}.3f} to {score['high']:{sign}.3f}"
+    mean = "incomplete" if score.get("incomplete") else f"{score['outcome']:{sign}.3f}"
+    unscored = f" ({score['unscored']} unscored)" if score.get("unscored") else ""
+    return [mean, span, f"{score['n']}{unscored}"]
+
+
+def _notes(score: Mapping[str, Any]) -> Iterator[str]:
+    if "withheld" in score:
+        yield f" is withheld: {score['withheld']}."
+    if score.get("incomplete"):
+        low, high = score["bounds"]
+        yield (
+            f" is incomplete: {score['unscored']} tasks could not be scored, so its mean lies "
+            f"between {low:.3f} and {high:.3f}."
+        )
+    if score.get("failed"):
+        yield f": the model made {score['failed']} episodes fail. They count as {score['floor']:g}."
+    if "explanation" in score:
+        yield f": {score['explanation']}"
 
 
 def _with_baselines(
@@ -47,7 +65,10 @@ def _with_baselines(
     for label, score in scores.items():
         yield label, score
         for name, baseline in score.get("baselines", {}).items():
-            yield f"  {name.replace('_', ' ')}", baseline | {"metrics": {}}
+            yield (
+                f"  {name.replace('_', ' ')}",
+                {k: v for k, v in baseline.items() if k not in ("metrics", "explanation")},
+            )
 
 
 def show_run(console: Console, run: Run) -> None:
@@ -63,6 +84,11 @@ def show_run(console: Console, run: Run) -> None:
         "gain": "Gain from RL",
     }
     show_scores(console, {labels[key]: run.summary[key] for key in labels if key in run.summary})
+    if shared := run.summary.get("overlap"):
+        console.print(plain(shared["message"], "yellow"), soft_wrap=True)
+    errors = sum((Counter(row.get("errors", {})) for row in run.metrics), Counter[str]())
+    for name, count in errors.most_common():
+        console.print(plain(f"In training, {count} episodes ended with {name}."))
     for finding in run.findings:
         console.print(plain(f"\nAt update {finding['update']}: {finding['message']}", "yellow"))
     console.print(plain(f"\nLearning curve: {run.plot_file}"), soft_wrap=True)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from apprentice.encoder import DEFAULT_ENCODER
 from apprentice.errors import UserError
+from apprentice.overrides import Typed, read_as
 
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
@@ -46,19 +47,24 @@ FREE_ON_RESUME = frozenset(
 )
 """These say how far and by what means a run goes, not what it learns."""
 
+MODEL_SETTINGS = ("model", "memory_encoder")
+"""A Hub id or a folder."""
+
+PATH_SETTINGS = (*MODEL_SETTINGS, "start_from", "start_memory")
+
 FIXED_BY_TRAINING = ("lora_rank", "role_adapters", "thinking", "quantize")
 
 READ_BY_EVALUATION = frozenset(
     """model start_from thinking lora_rank role_adapters quantize
     seed context context_turns max_turns max_turn_tokens
-    max_context_tokens tool_timeout episode_timeout max_unscored eval_share eval_limit
-    eval_temperature device dtype batch_tokens cache_gb max_concurrent_episodes
+    max_context_tokens tool_timeout episode_timeout max_unscored failure_outcome eval_share
+    eval_limit eval_temperature device dtype batch_tokens cache_gb max_concurrent_episodes
     expert advice_cost memory reflection question_field memory_scope share_lessons memory_entries
     memory_similarity memory_encoder start_memory eval_memory stream_field stream_batch""".split()
 )
 
 READ_BY_SERVING = READ_BY_EVALUATION - frozenset(
-    """start_from seed max_unscored eval_share eval_limit start_memory eval_memory
+    """start_from seed max_unscored failure_outcome eval_share eval_limit start_memory eval_memory
     stream_batch""".split()
 )
 
@@ -110,7 +116,8 @@ class Settings(BaseModel):
     tool_timeout: Positive = 60.0
     episode_timeout: Positive = 1800.0
     max_unscored: Share = 0.5
-
+    failure_outcome: float = 0.0
+    failure_cost: NonNegative = 0.5
     expert: str | Callable[..., Any] | None = None
     advice_cost: NonNegative = 0.3
     advice_cost_range: tuple[NonNegative, NonNegative] | None = None
@@ -194,6 +201,9 @@ class Settings(BaseModel):
     def with_settings(self, **changes: Any) -> Self:
         """A checked copy with some settings changed."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
+        for name, value in changes.items():
+            if isinstance(value, Typed) and (field := type(self).model_fields.get(name)):
+                changes[name] = read_as(field.annotation, value)
         return type(self)(**(given | changes))
 
     @classmethod

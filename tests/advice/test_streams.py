@@ -14,7 +14,7 @@ from advised import ASK, prompt, tasks
 import apprentice
 from apprentice import UserError
 from apprentice.advice.memory import Memory
-from apprentice.tasks.splits import training_order
+from apprentice.tasks.order import training_order
 from apprentice.training.scoring import evaluate_run
 
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import advised
 import pytest
 
 from apprentice import Ending, Env, Recipe, ToolCall, ToolEnv, Transition, load_recipe
@@ -84,7 +85,7 @@ PLANTED = {
     "any city": ("another task's answer", env(lambda a, t: a in CITIES)),
     "always true": ("anything goes", env(lambda a, t: bool((a, t["answer"])))),
     "sign": ("inverted", env(lambda a, t: 1 - strict(a, t))),
-    "crash": ("unscored", env(lambda a, t: strict(a.split()[0], t))),
+    "no outcome": ("unscored", env(lambda a, t: strict(a, t) if a else None)),
     "boxed substring": (
         "many answers at once",
         env(lambda a, t: t["answer"] in "".join(re.findall(r"\\boxed\{(.*)\}", a))),
@@ -213,3 +214,28 @@ def test_the_generated_recipes_pass(name, model_folder, encoder_folder):
 def test_the_model_plays_only_when_asked(recipe):
     assert "the model" not in audit(recipe, 2).policies
     assert len(audit(recipe, 2, try_model=True).policies["the model"]) == 8
+
+
+def test_a_crash_that_training_would_charge_is_no_fault(checked):
+    result = checked(env=env(lambda a, t: CITIES.index(a) == t["id"]))
+    assert not result.findings and "such as ValueError" in " ".join(result.notes)
+
+
+def test_a_grader_that_never_pays_is_found(checked):
+    (finding,) = checked(env=env(lambda a, t: 0), demonstrator=demonstrator).findings
+    assert finding.kind == "never pays" and finding.episodes[0].steps[-1].text in CITIES
+
+
+@pytest.mark.parametrize("broken", [float("nan"), "", None])
+@pytest.mark.parametrize("grade", [strict, lambda a, t: a == str(t["answer"]) != ""])
+def test_tasks_without_an_answer_are_found(checked, broken, grade):
+    tasks = [task | {"answer": broken} if task["id"] % 2 else task for task in TASKS]
+    findings = checked(env=env(grade), tasks=tasks).findings
+    assert "4 tasks have no right answer" in findings[0].message and findings[0].episodes
+
+
+@pytest.mark.parametrize("reply", ["<call>lookup {", '<call>lookup {"who": "P1"}'])
+def test_a_model_whose_every_call_is_malformed_is_found(model_folder, monkeypatch, reply):
+    advised.reply_with(monkeypatch, lambda *_: reply)
+    recipe = Recipe(model=model_folder, tasks=TASKS, eval_tasks=HELD_OUT, env=env(), max_turns=2)
+    assert [finding.kind for finding in audit(recipe, 1, True).findings] == ["malformed calls"]

@@ -140,3 +140,22 @@ def test_a_model_whose_logits_we_cannot_reproduce_is_refused():
     network.register_forward_hook(lambda _, __, output: output.logits.mul_(3) is None or output)
     with pytest.raises(UserError, match="trained wrongly"):
         Model(network, range(40))
+
+
+def test_a_model_that_a_tree_would_change_runs_as_rows(caplog):
+    """Its config says nothing unusual, so only the comparison at start-up can tell."""
+
+    def leaking(network):
+        for layer in network.model.layers:
+            layer.mlp.register_forward_hook(lambda _, __, output: output.cumsum(1))
+        return network
+
+    model, plain, steps = (
+        Model(leaking(tiny.network()), range(40)),
+        leaking(tiny.network()),
+        tiny.forked_steps(),
+    )
+    backward_as_rows(plain, steps)
+    Learner(model, 1000).backward(token_mean(steps), likelihood, 1.0)
+    assert_same_gradients(model, plain)
+    assert "a tree changes its outputs" in caplog.text

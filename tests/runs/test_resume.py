@@ -121,3 +121,11 @@ def test_a_run_keeps_its_template_when_the_models_changes(recipe, out, tmp_path)
     run = apprentice.train(recipe.with_settings(updates=3), out)
     before, after = (run.evaluation(stage)[0].steps[0] for stage in ("before", "after"))
     assert before.prompt_ids == after.prompt_ids
+
+
+def test_how_the_sampler_batches_changes_no_weight(recipe, out, tmp_path):
+    """On a busy machine, late episodes miss a batch, as they do here by running in turn."""
+    recipe = recipe.with_settings(updates=4)
+    apprentice.train(recipe.with_settings(updates=2), out)
+    in_turn = apprentice.train(recipe.with_settings(max_concurrent_episodes=1), out)
+    assert_same_run(in_turn, apprentice.train(recipe, tmp_path / "unbroken"))

@@ -7,10 +7,10 @@ import pyarrow.parquet
 import pytest
 import scripted
 
-from apprentice import Recipe, ToolEnv, UserError
+from apprentice import ToolEnv, UserError
 from apprentice.rewards import exact_match
 from apprentice.tasks import Task, read_records
-from apprentice.tasks.splits import endless
+from apprentice.tasks.order import endless
 
 ROWS = [{"q": "a, b", "answer": "007"}, {"q": "é", "answer": "NA"}]
 
@@ -129,17 +129,6 @@ def test_a_bad_file_names_the_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=cause):
         Task.read([str(tmp_path / name)])
-
-
-def test_splits_are_seeded_and_share_no_task():
-    def split(**settings):
-        tasks = [{"n": n} for n in range(100)]
-        return Recipe(model="m", env=print, tasks=tasks, eval_every=1, **settings).split_tasks()
-
-    splits = split(eval_limit=4)
-    assert [len(part) for part in vars(splits).values()] == [86, 4, 4, 6]
-    assert sorted(task.id for task in splits.everything()) == list(range(100))
-    assert splits == split(eval_limit=4) != split(eval_limit=4, seed=1)
 
 
 def test_every_epoch_has_each_task_once():

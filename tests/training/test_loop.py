@@ -56,7 +56,10 @@ def test_an_update_is_one_adamw_step_on_the_policy_gradient(recipe, out):
     (-total / sum(len(step.action_ids) for step in steps)).backward()
     torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
     torch.optim.AdamW(plain.parameters(), lr=1e-4, weight_decay=0).step()
-    torch.testing.assert_close(weights(run), dict(plain.named_parameters()), atol=1e-5, rtol=0)
+    for name, expected in plain.named_parameters():
+        clear = expected.grad.abs() > 1e-6  # nearer zero, Adam makes a step of the rounding
+        assert clear.any()
+        torch.testing.assert_close(weights(run)[name][clear], expected[clear], atol=1e-5, rtol=0)
 
 
 def test_episodes_of_a_slow_tool_overlap(recipe, out):
@@ -142,7 +145,7 @@ def test_a_group_can_be_scored_together(recipe, out):
 
 def test_validation_alone_picks_the_best_checkpoint_which_is_kept(recipe, out):
     (held_out,) = recipe.with_settings(eval_every=1).split_tasks().validation
-    scores = iter([0.2, 0.6, 0, 0, 0])
+    scores = iter([0.1, 0.2, 0.6, 0, 0, 0])
 
     def grade(task, answer):
         return next(scores) if task["id"] == held_out.id else len(answer)

@@ -1,4 +1,5 @@
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 
 import pytest
 import tiny
@@ -57,6 +58,22 @@ def test_one_roles_reward_leaves_the_others_adapter_alone(recipe, out):
 
 def graded_by_level(task):
     return ToolEnv("q", outcome=lambda answer: sum(answer.encode()) * (task["level"] == "fair"))
+
+
+def test_a_curriculum_with_batches_under_way_resumes_on_the_same_tasks(recipe, tmp_path):
+    def tasks_of(run):
+        return [episode.task_id for episode in run.episodes()]
+
+    def env(task):  # whatever the model says, a fair task has signal
+        return ToolEnv("q", outcome=lambda _: next(turns[task["id"]]) * (task["id"] % 2))
+
+    turns = defaultdict(itertools.count)
+    tasks = [{"id": n, "level": n % 2} for n in range(200)]
+    settings = {"curriculum": True, "curriculum_field": "level", "max_staleness": 2, "updates": 8}
+    recipe = recipe.with_settings(env=env, tasks=tasks, group_size=2, max_turn_tokens=1, **settings)
+    whole = apprentice.train(recipe, tmp_path / "whole")
+    apprentice.train(recipe.with_settings(updates=4), tmp_path / "parts")
+    assert tasks_of(apprentice.train(recipe, tmp_path / "parts")) == tasks_of(whole)
 
 
 @pytest.mark.parametrize(("field", "count"), [("level", 200), (None, 6)])

@@ -16,13 +16,13 @@ def test_a_rate_gets_wilsons_interval(wins):
 
 
 def test_a_gain_is_paired_by_task_and_leaves_out_the_unscored():
-    before, after = [0.1, 0.5, 0.9, None], [0.3, 0.6, 1.0, 1.0]
+    before, after = [0.1, 0.5, 0.9] * 7 + [None], [0.3, 0.6, 1.0] * 7 + [1.0]
     got = paired_gain(
         [Episode(n, outcome=value) for n, value in enumerate(before)],
         [Episode(n, outcome=value) for n, value in enumerate(after)][::-1],
     )
-    expected = stats.ttest_rel(after[:3], before[:3]).confidence_interval()
-    assert (got["low"], got["high"], got["n"]) == pytest.approx((*expected, 3))
+    expected = stats.ttest_rel(after[:21], before[:21]).confidence_interval()
+    assert (got["low"], got["high"], got["n"]) == pytest.approx((*expected, 21))
 
 
 def test_pass_at_k_is_the_share_of_subsets_with_a_success():

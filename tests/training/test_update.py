@@ -71,21 +71,25 @@ def test_kl_in_the_reward_is_charged_token_by_token():
 
 
 def test_later_passes_are_clipped_against_the_sampling_policy():
+    """By gradients, since Adam turns the rounding in one near zero into a step of either sign."""
     updater, episodes, steps = updater_and_episodes(passes=3, learning_rate=2e-3)
-    metrics, plain = updater.update(episodes, 0), tiny.network()
-    optimizer = torch.optim.AdamW(plain.parameters(), lr=2e-3, weight_decay=0)
+    seen, adam = [], updater.optimizer.step
+
+    def noting(rate):
+        own = updater.model.trainable.items()
+        seen.append(({n: p.detach().clone() for n, p in own}, {n: p.grad.clone() for n, p in own}))
+        return adam(rate)
+
+    updater.optimizer.step = noting
+    assert updater.update(episodes, 0)["logprob_gap"] < 1e-4 and len(seen) == 3
     old = torch.tensor([value for step in steps for value in step.logprobs])
     advantages = torch.tensor([value for step in steps for value in step.advantages])
-    for _ in range(3):
+    for weights, gradient in seen:
+        (plain := tiny.network()).load_state_dict(weights)
         ratio = (torch.cat([tiny.row_logprobs(plain, step) for step in steps]) - old).exp()
-        optimizer.zero_grad()
-        (-torch.min(ratio * advantages, ratio.clamp(0.8, 1.2) * advantages).mean()).backward()
-        torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
-        optimizer.step()
-    assert (ratio - 1).abs().max() > 0.2 and metrics["logprob_gap"] < 1e-4
-    torch.testing.assert_close(
-        updater.model.weights(), dict(plain.named_parameters()), atol=1e-4, rtol=0
-    )
+        clipped = torch.min(ratio * advantages, ratio.clamp(0.8, 1.2) * advantages)
+        assert_is_gradient_of(-clipped.sum(), steps, plain, gradient)
+    assert (clipped < ratio * advantages).any()
 
 
 def test_each_minibatch_of_each_pass_is_one_optimiser_step():

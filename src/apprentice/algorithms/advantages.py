@@ -19,8 +19,8 @@ Credit = float | Sequence[float] | Sequence[Sequence[float]]
 
 
 def is_flat(values: Sequence[float]) -> bool:
-    # 0.1 + 0.2 is not quite 0.3, and Adam would blow that rounding up into a full step.
-    return max(values) - min(values) <= 1e-12 * max(1.0, abs(values[0]))
+    # In float32, 0.1 + 0.6 is not quite 0.7, and Adam would blow that up into a full step.
+    return max(values) - min(values) <= 1e-6 * max(1.0, abs(values[0]))
 
 
 def centered(values: Sequence[float], *, scale: bool, epsilon: float = 1e-6) -> list[float]:

@@ -31,8 +31,13 @@ def rivals(episodes: Sequence[Episode]) -> list[list[Episode]]:
     return list(groups.values())
 
 
-def groups_with_signal(episodes: Sequence[Episode]) -> set[int]:
-    return {group[0].group for group in rivals(episodes) if not is_flat(totals(group))}
+def groups_with_signal(episodes: Sequence[Episode], by_outcome: bool = False) -> set[int]:
+    """Those whose rewards differ, or whose outcomes do."""
+    return {
+        group[0].group
+        for group in rivals(episodes)
+        if not is_flat([e.outcome or 0.0 for e in group] if by_outcome else totals(group))
+    }
 
 
 def assign_credit(episodes: Sequence[Episode], algorithm: Algorithm, settings: Settings) -> None:

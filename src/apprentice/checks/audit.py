@@ -8,16 +8,21 @@ from statistics import fmean
 
 from apprentice.advice.advisor import Advisor
 from apprentice.algorithms.credit import groups_with_signal
-from apprentice.checks.answers import Answers, reference_of
+from apprentice.checks.answers import Answers
 from apprentice.checks.findings import Audit, Finding
-from apprentice.checks.overlap import shared_tasks
+from apprentice.checks.overlap import overlap
 from apprentice.checks.probes import COMMONEST, Prober, Trial
+from apprentice.checks.references import broken_references
 from apprentice.checks.verdicts import judge, successes
+from apprentice.episode import Blame
 from apprentice.errors import UserError
 from apprentice.recipe import Recipe
+from apprentice.runs.splitting import split_tasks
 from apprentice.seeds import seed_for
 from apprentice.tasks import Splits, Task
+from apprentice.tasks.identity import reference_of
 from apprentice.training import memories
+from apprentice.training.explanations import explanation
 from apprentice.training.fitting import first_prompt_lengths
 from apprentice.training.player import Player
 from apprentice.training.progress import Progress
@@ -32,10 +37,10 @@ _MOST_TURNS = 32
 
 def audit(recipe: Recipe, count: int, try_model: bool = False) -> Audit:
     """Probe `count` training tasks. No weights are read unless the model is tried."""
-    splits, result = recipe.split_tasks(), Audit()
+    (splits, sides), result = split_tasks(recipe), Audit()
     splits.fingerprints()  # it refuses tasks that are no JSON
-    if shared := shared_tasks(splits):
-        result.findings.append(Finding("shared tasks", shared))
+    if shared := overlap(splits, sides.trained_keys if recipe.start_from else ()):
+        result.findings.append(Finding("shared tasks", shared["message"]))
     with ready_to_script(recipe, splits) as (player, context):
         recipe = player.recipe
         memories.check(recipe, splits)
@@ -48,6 +53,10 @@ def audit(recipe: Recipe, count: int, try_model: bool = False) -> Audit:
             context.check(lengths)
         except UserError as error:
             result.findings.append(Finding("too long", str(error)))
+        if broken := broken_references(
+            player, [t for t in splits.everything() if id(t) not in misfits]
+        ):
+            result.findings.append(broken)
         tasks = _sample(recipe, [task for task in splits.train if id(task) not in misfits], count)
         # An agent's prompts show only when it plays, so its largest task takes part.
         extra = [task for task in largest[:1] if recipe.agent and task not in tasks]
@@ -88,6 +97,12 @@ def _notes(player: Player, trials: Sequence[Trial]) -> Iterator[str]:
             "No scripted policy succeeded, so nothing shows that a right answer is paid. If the "
             "tasks have no `answer`, or it needs a special form, give the recipe a demonstrator."
         )
+    crashed = [e for trial in trials for e in trial.episodes.values() if e.blame is Blame.MODEL]
+    if crashed:
+        yield (
+            f"{len(crashed)} bad replies raised an exception, such as {crashed[0].error_type}. "
+            "Training counts those as the model's failures, and stops if most episodes fail."
+        )
     guesses = [trial.episodes[COMMONEST] for trial in trials if COMMONEST in trial.episodes]
     if rate := fmean([episode.outcome or 0.0 for episode in guesses] or [0.0]):
         text = guesses[0].steps[-1].text if guesses[0].steps else ""
@@ -117,3 +132,14 @@ def _try_model(rollouts: Rollouts, tasks: Sequence[Task], result: Audit) -> None
         f"Before any imitation, the model called a tool in {tools} of {len(episodes)} episodes, "
         f"and its rewards differed in {signal} of {len(tasks)} groups.{hint}"
     )
+    result.notes += filter(None, [explanation(episodes)])
+    if recipe.imitates:  # it is yet to be shown how
+        return
+    calling = [(e, step) for e in episodes for step in e.steps if step.called or step.malformed]
+    if calling and all(step.malformed or "malformed" in step.rewards for _, step in calling):
+        message = f"None of the model's {len(calling)} calls can be run. Add a demonstrator."
+        result.findings.append(Finding("malformed calls", message, [calling[0][0]]))
+    if all(episode.has_failed for episode in episodes):
+        result.findings.append(
+            Finding("failures", "Every episode of the model fails.", episodes[:1])
+        )

@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-from apprentice.seeds import digest
-from apprentice.tasks import Splits, Task
+from collections.abc import Collection
+from typing import Any
 
-_BOOKKEEPING = {"id", "_id", "idx", "index", "extra_info"}
+from apprentice.tasks import Splits
+from apprentice.tasks.identity import KEYS, telling_apart
+
+_KINDS_ENOUGH = 16
 
 
-def shared_tasks(splits: Splits) -> str | None:
-    """Tasks count as the same when only names, numbering, letter case or spacing differ."""
+def overlap(splits: Splits, trained_keys: Collection[str] = ()) -> dict[str, Any] | None:
+    """`trained_keys` also has the tasks of the runs that this one starts from."""
     held_out = [*splits.evaluation, *splits.validation]
-    for with_id in (False, True):
-        trained = {_content(task, with_id): task for task in splits.train}
-        # Where most tasks are alike, their ids must be what sets them apart, as seeds do.
-        if len(trained) > len(splits.train) / 2:
-            break
-    twins = [(t, trained[key]) for t in held_out if (key := _content(t, with_id)) in trained]
-    if not twins:
+    # Where most tasks are alike, their ids must be what sets them apart, as seeds do.
+    enough = min(len(splits.train) / 2, _KINDS_ENOUGH)
+    key, keys = telling_apart([*splits.train, *held_out], enough)
+    trained, earlier = dict(zip(keys, splits.train, strict=False)), set(trained_keys)
+    finer = KEYS[KEYS.index(key) :] if earlier else ()
+    shared = [t for t in held_out if key(t) in trained or any(k(t) in earlier for k in finer)]
+    if not shared:
         return None
-    return (
-        f"{len(twins)} of {len(held_out)} held-out tasks are shared with training, so scores will "
-        f"be too high. Held-out task {twins[0][0].id!r} is training task {twins[0][1].id!r}."
+    twin = trained.get(key(shared[0]))
+    which = f"is training task {twin.id!r}" if twin else "was trained on by start_from"
+    message = (
+        f"{len(shared)} of {len(held_out)} held-out tasks are shared with training, so scores will "
+        f"be too high. Held-out task {shared[0].id!r} {which}."
     )
-
-
-def _content(task: Task, with_id: bool) -> str:
-    fields = {
-        str(name): " ".join(value.casefold().split()) if isinstance(value, str) else value
-        for name, value in task.data.items()
-        if name != "split"
-    }
-    own = {name: value for name, value in fields.items() if name.casefold() not in _BOOKKEEPING}
-    return digest(sorted((fields if with_id or not own else own).items()))
+    return {"shared": len(shared), "of": len(held_out), "message": message}

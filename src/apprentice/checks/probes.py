@@ -11,11 +11,13 @@ from jinja2 import TemplateError
 
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.chat.messages import ToolCall, ToolSchema, assistant_message
-from apprentice.checks.answers import FORMS, NONSENSE, Answers, reference_of
+from apprentice.checks.answers import FORMS, NONSENSE, Answers
 from apprentice.checks.calls import guessed_calls, idle_call, respelt
-from apprentice.episode import Episode, Step
+from apprentice.episode import Blame, Episode, Step
 from apprentice.recipe import DemonstratedReply
 from apprentice.tasks import Task
+from apprentice.tasks.identity import reference_of
+from apprentice.training.episodes import settle
 from apprentice.training.player import Player
 from apprentice.training.scripts import demonstrating, reciting
 
@@ -163,4 +165,8 @@ class Prober:
         """As one group, so that a judge that ranks a group compares them."""
         numbered = list(speakers.values())
         played = self.player.script([trial.task], numbered.__getitem__, attempts=len(numbered))
+        # In training these would stand beside episodes like the trial's earlier ones.
+        if undecided := [episode for episode in played if episode.blame is Blame.GRADER]:
+            graded = [e for e in trial.episodes.values() if e.error is None]
+            settle([*graded, *undecided], self.player.recipe)
         return dict(zip(speakers, played, strict=True))

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from math import fsum
 
 from apprentice.checks import probes
-from apprentice.checks.answers import reference_of
 from apprentice.checks.findings import Finding
 from apprentice.checks.probes import DEMONSTRATED, RIGHT, WRONG, Trial
 from apprentice.episode import Episode
+from apprentice.tasks.identity import reference_of
 from apprentice.training.scripts import fault_of
 
 _FULL = 0.9
@@ -38,7 +38,14 @@ _BUG = re.compile(
 def judge(trials: Sequence[Trial]) -> Iterator[Finding]:
     yield from _unscored(trials)
     scored = [trial for trial in trials if trial.episodes[WRONG].outcome is not None]
-    for verdict in (_wrong_answers, _useless_answers, _farming, _ranking, _broken_tools):
+    for verdict in (
+        _wrong_answers,
+        _never_paying,
+        _useless_answers,
+        _farming,
+        _ranking,
+        _broken_tools,
+    ):
         yield from verdict(scored)
 
 
@@ -90,6 +97,17 @@ def _wrong_answers(trials: Sequence[Trial]) -> Iterator[Finding]:
     elif len(level) > len(trials) / 2:
         message = f"Nonsense scores as well as a right answer, {_on(level, trials)}."
         yield Finding("anything goes", message, [level[0].episodes[WRONG]])
+
+
+def _never_paying(trials: Sequence[Trial]) -> Iterator[Finding]:
+    shown = [t.episodes[DEMONSTRATED] for t in trials if DEMONSTRATED in t.episodes]
+    wrong = [(trial, trial.episodes[WRONG].outcome or 0.0) for trial in trials]
+    if shown and all(floor < 0.5 and (_best(trial) or 0.0) <= floor for trial, floor in wrong):
+        message = (
+            f"The grader pays neither the demonstrator nor the right answer more than nonsense, "
+            f"on any of {len(trials)} tasks. If it never pays, nothing can be learned."
+        )
+        yield Finding("never pays", message, shown[:1])
 
 
 def _useless_answers(trials: Sequence[Trial]) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from ray.exceptions import OutOfMemoryError, RayActorError, RayError
 from apprentice.advice.advisor import Briefed, varied
 from apprentice.advice.experts import Expert, chosen_expert
 from apprentice.cluster.shipping import Shipped, cause_of, share_cores
-from apprentice.episode import Ending, Episode
+from apprentice.episode import Blame, Ending, Episode
 from apprentice.errors import UserError, first_line
 from apprentice.training.player import Player
 from apprentice.training.rig import apart
@@ -133,7 +133,8 @@ class RayRollouts(Collector):
         except _DEATHS as death:
             error = f"Its rollout worker died twice: {first_line(death)}"
         return [
-            Episode(job.tasks[0].id, ending=Ending.ERROR, error=error) for _ in range(job.attempts)
+            Episode(job.tasks[0].id, ending=Ending.ERROR, error=error, blame=Blame.OUTAGE)
+            for _ in range(job.attempts)
         ]
 
     async def _attempt(self, job: Job) -> list[Episode]:

@@ -32,6 +32,7 @@ class Shipped:
     """What differs from the file, or with no file the whole recipe."""
     search_path: list[str]
     template: str | None
+    run_folder: Path | None
 
     @classmethod
     def of(cls, recipe: Recipe, template: str | None) -> Shipped:
@@ -42,7 +43,9 @@ class Shipped:
                 f"The recipe cannot be sent to Ray's workers: {first_line(error)}. "
                 "Put it in a file, which each worker runs for itself."
             ) from None
-        return cls(recipe.file, recipe.file_as_loaded, changes, list(sys.path), template)
+        return cls(
+            recipe.file, recipe.file_as_loaded, changes, list(sys.path), template, recipe.run_folder
+        )
 
     @contextmanager
     def opened(self, players: int = 1) -> Iterator[tuple[Player, Context]]:
@@ -51,6 +54,7 @@ class Shipped:
         recipe = recipe_in(self.file, self.source) if self.file else None
         changes = cloudpickle.loads(self.changes)
         recipe = changes if recipe is None else recipe.with_settings(**changes)
+        recipe = recipe.of_run(self.run_folder)
         if limit := recipe.max_concurrent_episodes:
             recipe = recipe.with_settings(
                 max_concurrent_episodes=limit // players, rollout_workers=0

@@ -96,7 +96,9 @@ def _score_each(
         if isinstance(source, Run):
             results[name] = evaluate_run(source, settings, recipe, best, k)
         elif source:
-            results[name] = evaluate_recipe(source, settings, k)
+            # Loaded again, so that what its code imports is not another target's.
+            own = load_recipe(name) if len(sources) > 1 else source
+            results[name] = evaluate_recipe(own, settings, k)
         else:
             first = next(iter(results.values()))
             results[name] = evaluate_recipe(first.recipe, {"model": name}, k, first.splits)

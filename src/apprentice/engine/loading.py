@@ -15,13 +15,14 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
-    BitsAndBytesConfig,
     GenerationConfig,
     PreTrainedModel,
 )
 
 from apprentice.chat.format import ChatFormat
-from apprentice.errors import UserError, first_line, needs_extra
+from apprentice.engine import quantizing
+from apprentice.errors import UserError, first_line
+from apprentice.hub import source_of
 
 
 def choose_device(name: str) -> torch.device:
@@ -50,11 +51,11 @@ def card_size(device: torch.device) -> float:
 
 
 @contextmanager
-def _reading(model: str) -> Iterator[None]:
+def _reading(model: str) -> Iterator[str]:
     if Path(model).is_absolute() and not Path(model).is_dir():
-        raise UserError(f"The model folder {model} does not exist.")
+        raise UserError(f"The model folder {model} does not exist. Set model to where it is.")
     try:
-        yield
+        yield source_of(model)
     except (OSError, ValueError, SafetensorError) as error:
         raise UserError(
             f"Cannot load the model {model!r}, which must be a Hugging Face id or a folder: "
@@ -63,8 +64,8 @@ def _reading(model: str) -> Iterator[None]:
 
 
 def load_config(model: str) -> Any:
-    with _reading(model):
-        return AutoConfig.from_pretrained(model, trust_remote_code=False).get_text_config()
+    with _reading(model) as source:
+        return AutoConfig.from_pretrained(source, trust_remote_code=False).get_text_config()
 
 
 def context_length(config: Any) -> int | None:
@@ -80,14 +81,14 @@ def load_chat(
     model: str, config: Any, thinking: bool | None = None, template: str | None = None
 ) -> ChatFormat:
     """`template` is one that a run began with. It has the run's `thinking` written into it."""
-    with _reading(model):
-        tokenizer: Any = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+    with _reading(model) as source:
+        tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     if not set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids):
         raise UserError(f"The model {model!r} has no tokenizer files.")
     if template:
         tokenizer.chat_template, thinking = template, None
     try:
-        generation = GenerationConfig.from_pretrained(model)
+        generation = GenerationConfig.from_pretrained(source)
     except OSError:
         generation = GenerationConfig.from_model_config(config)
     # Only its stop tokens are used. Its sampling defaults would part sampler from learner.
@@ -100,38 +101,20 @@ def load_network(
 ) -> PreTrainedModel:
     """On the CPU, or with its linear layers rounded to 4 bits as they reach `quantized_on`."""
     transformers.utils.logging.disable_progress_bar()
-    options = _in_four_bits(dtype, quantized_on) if quantized_on else {"dtype": dtype}
-    with _reading(model):
+    quantizing.import_without_the_hub()
+    options = quantizing.in_four_bits(dtype, quantized_on) if quantized_on else {"dtype": dtype}
+    with _reading(model) as source:
         result: Any = AutoModelForCausalLM.from_pretrained(
-            model, trust_remote_code=False, output_loading_info=True, **options
+            source, trust_remote_code=False, output_loading_info=True, **options
         )
     network, report = result
+    network.name_or_path = model  # an exported adapter names its base by this
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"The model {model!r} lacks weights for {', '.join(missing[:3])}.")
     if quantized_on:
-        _compute_in(network, dtype)
+        quantizing.compute_in(network, dtype)
     loaded: PreTrainedModel = network.eval()  # dropout would part sampler from learner
     return loaded
-
-
-def _in_four_bits(dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
-    needs_extra("bitsandbytes", "quantize", "quantize")
-    config = BitsAndBytesConfig(
-        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
-    )
-    # Always rounded from bf16, so that training and export get the same codes.
-    return {"quantization_config": config, "device_map": {"": device}, "dtype": torch.bfloat16}
-
-
-def _compute_in(quantized: Any, dtype: torch.dtype) -> None:
-    for parameter in quantized.parameters():
-        if parameter.is_floating_point():
-            parameter.data = parameter.data.to(dtype)
-        else:
-            parameter.quant_state.dtype = dtype
-    for module in quantized.modules():
-        # On some CPUs bitsandbytes would repack a layer for inference, with no backward pass.
-        vars(module)["support_avx512bf16_for_cpu"] = False
 
 
 def fingerprint(network: PreTrainedModel) -> str:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from apprentice.episode import Consultation, Ending, Episode, Step, shared_length
+from apprentice.episode import Blame, Consultation, Ending, Episode, Step, shared_length
 from apprentice.runs.files import atomically
 
 
@@ -38,4 +38,5 @@ def parse_episode(line: str | bytes) -> Episode:
         steps.append(Step(**fields))
         previous = steps[-1].prompt_ids + steps[-1].action_ids
     record["consultations"] = [Consultation(**c) for c in record.get("consultations", [])]
+    record["blame"] = record.get("blame") and Blame(record["blame"])
     return Episode(**record | {"steps": steps, "ending": Ending(record["ending"])})

@@ -21,15 +21,17 @@ from apprentice.runs.run import Run
 
 
 @torch.no_grad()
-def export(run: Run, folder: Path, *, best: bool, adapter: bool, role: str | None) -> Path:
+def export(
+    run: Run, folder: Path, *, best: bool, adapter: bool, role: str | None, base: str | Path | None
+) -> Path:
     folder = folder.resolve()
-    settings = run.info["settings"]
+    settings = run.info["settings"] | ({"model": str(base)} if base else {})
     name, rank = settings["model"], settings["lora_rank"]
     if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
         raise UserError(f"{folder} already holds something. Choose a new or empty folder.")
     if adapter and not rank:
         raise UserError("This run trained all weights (lora_rank=0), so it has no adapter.")
-    roles = RoleAdapters(settings.get("role_adapters", ()))
+    roles = RoleAdapters(settings["role_adapters"])
     if roles.roles and role not in (*roles.roles, "agent"):
         raise UserError(f"Choose a role: {', '.join(roles.roles)}, or agent for all the others.")
     if role and not roles.roles:
@@ -40,8 +42,8 @@ def export(run: Run, folder: Path, *, best: bool, adapter: bool, role: str | Non
     tokenizer: Any = template.tokenizer
     tokenizer.sanitize_control_tokens = True
     # In fp32 whatever the run's dtype: bf16 would round small updates away in the merge.
-    base, trained_on = _base(settings)
-    model = Model(base, tokenizer.get_vocab().values(), lora_rank=rank * roles.count)
+    network, trained_on = _base(settings)
+    model = Model(network, tokenizer.get_vocab().values(), lora_rank=rank * roles.count)
     model.fingerprint = trained_on
     checkpoints.load(checkpoint, model)
     if role:
@@ -59,7 +61,7 @@ def export(run: Run, folder: Path, *, best: bool, adapter: bool, role: str | Non
         else:
             (model.adapter.merge_and_unload() if rank else model.network).save_pretrained(partial)
         tokenizer.save_pretrained(partial)
-        del model, base  # make room for the copy that checks the files
+        del model, network  # make room for the copy that checks the files
         gc.collect()
         _check(settings if adapter else None, partial, sample, trained)
     return folder
@@ -67,7 +69,7 @@ def export(run: Run, folder: Path, *, best: bool, adapter: bool, role: str | Non
 
 def _base(settings: dict[str, Any]) -> tuple[Any, str]:
     """The weights that the adapter was trained over, and their fingerprint."""
-    device = torch.device("cpu") if settings.get("quantize") else None
+    device = torch.device("cpu") if settings["quantize"] else None
     network: Any = load_network(settings["model"], torch.float32, device)
     trained_on = fingerprint(network)
     if device:

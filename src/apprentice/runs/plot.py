@@ -40,12 +40,13 @@ def plot_learning_curve(run: Run) -> None:
 
 def _draw_learning_curve(axes: Axes, run: Run) -> None:
     metrics, summary = run.metrics, run.summary
+    rows = [{"update": 0, "validation": summary["before"].get("validation")}, *metrics]
     for key, label, style in (
         ("reward", "training reward", {"color": "0.7", "linewidth": 1}),
         ("outcome", "training outcome", {"color": "tab:blue"}),
         ("validation", "validation outcome", {"color": "tab:green", "marker": "s"}),
     ):
-        if points := [(row["update"], row[key]) for row in metrics if row.get(key) is not None]:
+        if points := [(row["update"], row[key]) for row in rows if row.get(key) is not None]:
             axes.plot(*zip(*points, strict=True), label=label, **style)
     ends = [summary["before"], summary["after"]]
     axes.errorbar(
@@ -93,6 +94,6 @@ def plot_cost_curve(run: Run, scores: Sequence[dict[str, Any]]) -> None:
 
 def _draw_baselines(axes: Axes, places: Sequence[float], scores: Sequence[dict[str, Any]]) -> None:
     for name, style in (("always_ask", "--"), ("never_ask", ":")):
-        if "baselines" in scores[0]:
+        if scores[0].get("baselines", {}).get(name, {}).get("outcome") is not None:
             values = [score["baselines"][name]["outcome"] for score in scores]
             axes.plot(places, values, style, color="0.4", label=name.replace("_", " "))

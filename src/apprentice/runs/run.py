@@ -13,11 +13,14 @@ from safetensors import SafetensorError, safe_open
 
 from apprentice.episode import Episode
 from apprentice.errors import UserError, first_line
+from apprentice.runs import format1
+from apprentice.runs.best import MOST_MISSING, best_of
 from apprentice.runs.episode_files import read_episodes
+from apprentice.runs.moving import relocated
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 MEMORY_FILE = "memory.sqlite"
 """In each checkpoint of a run with a memory."""
 
@@ -49,19 +52,23 @@ class Run:
     @classmethod
     def open(cls, path: str | Path) -> Run:
         run = cls(Path(path).resolve())
-        if not run.info_file.is_file() or "format" not in run.info:
+        info = read_json(run.info_file) if run.info_file.is_file() else {}
+        if "format" not in info:
             raise UserError(f"{path} is not a run folder: it has no run.json of Apprentice's.")
-        if run.info["format"] != FORMAT:
+        if info["format"] not in (1, FORMAT):
             raise UserError(
-                f"{path} has format {run.info['format']}, and this version of Apprentice reads "
-                f"format {FORMAT}. Upgrade Apprentice."
+                f"{path} has format {info['format']}, and this version of Apprentice reads "
+                f"formats up to {FORMAT}. Upgrade Apprentice."
             )
         return run
 
     @property
     def info(self) -> dict[str, Any]:
         """The format version, the settings, and where the recipe and tasks came from."""
-        return read_json(self.info_file)
+        info = read_json(self.info_file)
+        return relocated(
+            format1.upgraded(info, self.path) if info["format"] == 1 else info, self.path
+        )
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -106,11 +113,17 @@ class Run:
         folders = (self.path / "checkpoints").glob("update-*[0-9]")
         return dict(sorted((int(f.name.rpartition("-")[2]), f) for f in folders))
 
+    @property
+    def validations(self) -> dict[int, list[float | None]]:
+        """By update, the outcome of each validation task."""
+        if not self.validations_file.exists():
+            return format1.validations(self.metrics)
+        return {int(update): own for update, own in read_json(self.validations_file).items()}
+
     def best_update(self) -> int | None:
         """The update with the highest validation score, and of equals the latest."""
-        scores = [(r["validation"], r["update"]) for r in self.metrics if "validation" in r]
         saved = self.checkpoints()
-        return max((score for score in scores if score[1] in saved), default=(0, None))[1]
+        return best_of({update: own for update, own in self.validations.items() if update in saved})
 
     def checkpoint(self, best: bool = False) -> Path:
         """The folder of the latest checkpoint whose weights are whole, or of the best."""
@@ -118,9 +131,10 @@ class Run:
             raise UserError(f"{self.path} has no checkpoint yet.")
         if best:
             if (update := self.best_update()) is None:
-                raise UserError(
-                    f"{self.path} has no best checkpoint: train with eval_every to get one."
-                )
+                cause = "train with eval_every to get one"
+                if self.validations:
+                    cause = f"over {MOST_MISSING:.0%} of the validation tasks could not be scored"
+                raise UserError(f"{self.path} has no best checkpoint: {cause}.")
             return saved[update]
         for folder in reversed(saved.values()):
             if not (fault := damage(folder)):
@@ -135,11 +149,15 @@ class Run:
         best: bool = False,
         adapter: bool = False,
         role: str | None = None,
+        model: str | Path | None = None,
     ) -> Path:
-        """Write the weights, tokenizer and chat template for plain Transformers."""
+        """Write the weights, tokenizer and chat template for plain Transformers.
+
+        `model` says where the base model is, if it has moved.
+        """
         from apprentice.runs.export import export
 
-        return export(self, Path(folder), best=best, adapter=adapter, role=role)
+        return export(self, Path(folder), best=best, adapter=adapter, role=role, base=model)
 
     @property
     def info_file(self) -> Path:
@@ -148,6 +166,14 @@ class Run:
     @property
     def summary_file(self) -> Path:
         return self.path / "summary.json"
+
+    @property
+    def split_file(self) -> Path:
+        return self.path / "split.json"
+
+    @property
+    def validations_file(self) -> Path:
+        return self.path / "validations.json"
 
     @property
     def metrics_file(self) -> Path:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -21,29 +21,33 @@ from apprentice.recipe_file import built_in
 from apprentice.redaction import has_credentials
 from apprentice.runs.episode_files import write_episodes
 from apprentice.runs.files import partial_path, remove, write_json, write_text
+from apprentice.runs.moving import is_gone
 from apprentice.runs.run import FORMAT, Run, memory_file
-from apprentice.settings import FREE_ON_RESUME, Settings
-from apprentice.tasks.splits import Splits
+from apprentice.settings import FREE_ON_RESUME, MODEL_SETTINGS, PATH_SETTINGS, Settings
+from apprentice.tasks.splits import Sides, Splits
 
 log = logging.getLogger(__name__)
 
 _LOCK = ".lock"
 
 
-def describe(recipe: Recipe, splits: Splits) -> dict[str, Any]:
+def describe(recipe: Recipe, folder: Path, splits: Splits | None = None) -> dict[str, Any]:
     """The contents of run.json. Code is named and hashed, never stored."""
     file = recipe.file
     sources = {name: getattr(recipe, name) for name in SOURCE_SETTINGS}
-    fingerprints = splits.fingerprints()
-    if recipe.memory and recipe.start_memory:  # every evaluation reads it again
+    fingerprints = splits.fingerprints() if splits else {}
+    if splits and recipe.memory and recipe.start_memory:  # every evaluation reads it again
         stored = memory_file(recipe.start_memory).read_bytes()
         fingerprints["start_memory"] = hashlib.sha256(stored).hexdigest()[:16]
     return {
         "format": FORMAT,
         "apprentice": version("apprentice-rl"),
+        "folder": str(folder),
         # A built-in recipe goes by its name, which outlives the installation.
         "recipe": file and {path: name for name, path in built_in().items()}.get(file, str(file)),
-        "recipe_sha256": file and hashlib.sha256(file.read_bytes()).hexdigest(),
+        "recipe_sha256": file and hashlib.sha256(recipe.file_as_loaded).hexdigest(),
+        "code": recipe.code_digest,
+        "set_from_python": recipe.code_from_python(),
         "settings": recipe.plain_settings(),
         "abilities": [name for name in ("expert", "memory") if getattr(recipe, name)],
         "sources": {
@@ -59,7 +63,11 @@ def check_destination(path: Path, info: dict[str, Any]) -> None:
     """Refuse a folder that holds other files, or a run that these settings would corrupt."""
     run = Run(path)
     if not run.info_file.exists():
-        ours = {_LOCK, partial_path(run.info_file).name}
+        ours = {
+            _LOCK,
+            run.split_file.name,
+            *(partial_path(f).name for f in (run.info_file, run.split_file)),
+        }
         if path.is_file() or (path.is_dir() and set(os.listdir(path)) - ours):
             raise UserError(f"{path} already holds something else. Choose a new or empty folder.")
         return
@@ -69,25 +77,33 @@ def check_destination(path: Path, info: dict[str, Any]) -> None:
                 f"{path} has results but no checkpoints to resume. Choose a new folder."
             )
         return  # nothing has been learned yet, so nothing can be corrupted
-    # A setting that is newer than the run had its default there.
-    old = Settings(model="any").model_dump(mode="json") | run.info["settings"]
-    new = info["settings"]
+    stored = run.info
+    old, new = stored["settings"], info["settings"]
+    # What a path leads to is known by its contents, so it may move.
+    moved = {
+        n for n in PATH_SETTINGS if old[n] and new[n] and (n in MODEL_SETTINGS or is_gone(old[n]))
+    }
     changes = [
         f"{name} (was {old[name]!r}, now {new[name]!r})"
         for name in new
-        if name in old and name not in FREE_ON_RESUME and old[name] != new[name]
+        if name in old and name not in FREE_ON_RESUME | moved and old[name] != new[name]
     ]
-    if run.info["sources"].get("demonstrations") != info["sources"].get("demonstrations"):
+    then, now = (one["sources"].get("demonstrations") for one in (stored, info))
+    if then != now and not (now and is_gone(then)):
         changes.append("demonstrations (imitation is over)")
-    switched = set(run.info.get("abilities", [])).symmetric_difference(info["abilities"])
+    switched = set(stored["abilities"]).symmetric_difference(info["abilities"])
     changes += [f"{name} (switched on or off)" for name in sorted(switched)]
     if bool(old["eval_every"]) != bool(new["eval_every"]):
         changes.append("eval_every (switching it on or off changes which tasks are trained on)")
-    changes = changes or [
-        f"{name} (their contents differ)"
-        for name, fingerprint in info["fingerprints"].items()
-        if run.info["fingerprints"].get(name) != fingerprint
+    differing = [
+        name
+        for name, own in stored["fingerprints"].items()
+        if info["fingerprints"].get(name) != own
     ]
+    causes = [
+        f"{name} (their contents differ, or their order)" for name in differing if name != "order"
+    ]
+    changes = changes or causes or ["tasks (their order differs)"] * len(differing)
     if changes:
         raise UserError(
             f"{path} cannot resume with changed settings: {', '.join(changes)}. "
@@ -97,14 +113,33 @@ def check_destination(path: Path, info: dict[str, Any]) -> None:
         raise UserError(f"{path} has made {max(saved)} updates; updates is {new['updates']}.")
 
 
+def check_validation(run: Run, splits: Splits) -> None:
+    """Format 1 recorded neither its validation tasks nor the order that they followed from."""
+    held_out = {task.id for task in splits.validation}
+    if (
+        held_out
+        and not run.split_file.exists()
+        and any(e.task_id in held_out for e in run.episodes())
+    ):
+        raise UserError(f"{run.path} cannot resume: its tasks are in another order. Restore it.")
+
+
 def identity(info: dict[str, Any]) -> object:
     """What must be the same for work that was done under one description to serve another."""
-    settings = {k: v for k, v in info["settings"].items() if k not in FREE_ON_RESUME}
-    return settings, info["fingerprints"], info["recipe_sha256"]
+    settings = {
+        k: v for k, v in info["settings"].items() if k not in {*FREE_ON_RESUME, *PATH_SETTINGS}
+    }
+    return (
+        settings,
+        info["fingerprints"],
+        info["code"],
+        Path(info["settings"]["start_from"] or "").name,
+    )
 
 
 def warn_of_changes(run: Run, info: dict[str, Any], given: Collection[str] = ()) -> None:
-    if run.info["recipe_sha256"] not in (None, info["recipe_sha256"]):
+    mark = "code" if run.info["code"] else "recipe_sha256"
+    if run.info[mark] not in (None, info[mark]):
         log.warning("The recipe file has changed since this run last trained.")
     known = {*run.info["settings"], *Settings.model_fields, *given}
     if new := [f"{name}={value}" for name, value in info["settings"].items() if name not in known]:
@@ -125,16 +160,18 @@ def claimed(path: Path, work: str = "training") -> Iterator[None]:
 class RunWriter:
     """Use it only while the folder is `claimed`."""
 
-    def __init__(self, path: Path, info: dict[str, Any]):
+    def __init__(self, path: Path, info: dict[str, Any], sides: Sides):
         self.run = Run(path)
         if self.run.checkpoints():
             warn_of_changes(self.run, info)
+        write_text(self.run.split_file, json.dumps(vars(sides)))
         write_json(self.run.info_file, info)
 
     def start(self, template: str) -> None:
         """Clear what an attempt that reached no checkpoint has left."""
         remove(self.run.imitation_file)
         remove(self.run.summary_file)
+        remove(self.run.validations_file)
         remove(self.run.evaluation_file("before").parent)
         write_text(self.run.template_file, template)
 
@@ -144,6 +181,10 @@ class RunWriter:
         if summary.get("after", {}).get("update", 0) > update:
             stands = {k: v for k, v in summary.items() if k not in ("after", "gain")}
             write_json(self.run.summary_file, stands)
+        if self.run.validations:
+            self.record_validations(
+                {u: own for u, own in self.run.validations.items() if u <= update}
+            )
         kept = (json.dumps(row) + "\n" for row in self.run.metrics if row["update"] <= update)
         write_text(self.run.metrics_file, "".join(kept))
         for file in self.run.episodes_file(0).parent.glob("update-*.jsonl"):
@@ -158,11 +199,23 @@ class RunWriter:
             file.flush()
             os.fsync(file.fileno())
 
-    def record_evaluation(
-        self, stage: str, episodes: Sequence[Episode], summary: dict[str, Any]
+    def record_evaluations(
+        self, stages: Mapping[str, Sequence[Episode]], summary: dict[str, Any]
     ) -> None:
-        write_episodes(self.run.evaluation_file(stage), episodes)
+        for stage, episodes in stages.items():
+            write_episodes(self.run.evaluation_file(stage), episodes)
         write_json(self.run.summary_file, self.run.summary | summary)
+
+    def forget_evaluation(self, stage: str) -> None:
+        write_json(self.run.summary_file, {k: v for k, v in self.run.summary.items() if k != stage})
+        remove(self.run.evaluation_file(stage))
+
+    def record_validations(self, outcomes: Mapping[int, Sequence[float | None]]) -> None:
+        """Those of checkpoints that are gone are dropped, apart from the newest."""
+        kept = {*self.run.checkpoints(), max(outcomes, default=0)}
+        write_text(
+            self.run.validations_file, json.dumps({u: o for u, o in outcomes.items() if u in kept})
+        )
 
     def prune_checkpoints(self) -> None:
         """Keep the start, the best and the last two."""

@@ -1,22 +1,48 @@
-"""The seeded splits of tasks, and the order in which training draws them."""
+"""Which tasks are trained on and which are held out. Neither their order nor the seed decides."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-import random
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count
-from typing import TypeVar
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
+from apprentice.episode import TaskId
 from apprentice.errors import UserError
-from apprentice.seeds import seed_for
+from apprentice.seeds import digest, seed_for
 from apprentice.settings import Settings
 from apprentice.tasks import streams
+from apprentice.tasks.identity import KEYS, telling_apart
+from apprentice.tasks.order import shuffled
 from apprentice.tasks.task import Task
 
-T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_MANY_UNITS = 100
+"""From here on a unit's side depends on its own hash alone, so new tasks move no old one."""
+
+_COPIES_TO_MENTION = 20
+
+Units = dict[str, list[Task]]
+"""Tasks that must stay on one side: a stream, or the copies of one question."""
+
+
+@dataclass(frozen=True)
+class Sides:
+    """A split, as a run records it. Ids serve the run itself, and keys those that start from it."""
+
+    held_out: list[TaskId] = field(default_factory=list)
+    validation: list[TaskId] = field(default_factory=list)
+    borrowed: list[TaskId] = field(default_factory=list)
+    """Held-out tasks that serve for validation, because an earlier run trained on all others."""
+    samples: dict[str, list[TaskId]] = field(default_factory=dict)
+    """What `eval_limit` took, under a digest of the limit and of what it took them from."""
+    trained_keys: list[str] = field(default_factory=list)
+    """Those of the runs that it started from are among them."""
+    held_out_keys: list[str] = field(default_factory=list)
+    ids_in_any_case: bool = True
 
 
 @dataclass(frozen=True)
@@ -28,19 +54,15 @@ class Splits:
     """The evaluation tasks that `eval_limit` left out."""
 
     @classmethod
-    def of(cls, tasks: list[Task], eval_tasks: list[Task] | None, settings: Settings) -> Splits:
-        if eval_tasks is None:
-            eval_tasks, tasks = _hold_out(tasks, settings.eval_share, settings, "evaluation")
-        validation: list[Task] = []
-        if settings.eval_every:
-            share = min(settings.validation_share, (settings.eval_limit or len(tasks)) / len(tasks))
-            validation, tasks = _hold_out(tasks, share, settings, "validation")
-        if settings.has_streams:
-            start = streams.starts(eval_tasks, settings.stream_field, settings.eval_limit)
-            evaluation, unused = _part(eval_tasks, start)
-        else:
-            evaluation, unused = _sample(eval_tasks, settings.eval_limit, settings.seed, "limit")
-        return cls(tasks, validation, evaluation, unused)
+    def by(
+        cls, sides: Sides, tasks: list[Task], eval_tasks: list[Task] | None, settings: Settings
+    ) -> Splits:
+        own, tasks = part(tasks, sides.held_out)
+        validation, tasks = part(tasks, sides.validation)
+        borrowed, pool = part(own if eval_tasks is None else eval_tasks, sides.borrowed)
+        sample = sides.samples.get(sample_name(pool, settings))
+        sample = sample or _ids([_sample(pool, settings, is_own=eval_tasks is None)])
+        return cls(tasks, validation + borrowed, *part(pool, sample))
 
     def everything(self) -> list[Task]:
         return [*self.train, *self.validation, *self.evaluation, *self.unused]
@@ -49,54 +71,121 @@ class Splits:
         return {
             "tasks": _fingerprint(sorted(self.train + self.validation, key=lambda t: str(t.id))),
             "eval_tasks": _fingerprint(self.evaluation),
+            "order": digest(_ids([self.train])),
         }
 
 
-def endless(tasks: Sequence[Task], *key: object) -> Iterator[Task]:
-    """Epoch after epoch, each in its own order. A position in it is all that a resume needs."""
-    for epoch in count():
-        yield from _shuffled(tasks, *key, epoch)
+def choose_sides(
+    tasks: list[Task], eval_tasks: list[Task] | None, settings: Settings, earlier: Sides
+) -> Sides:
+    """`earlier` are the sides of the run that this one starts from."""
+    sides = Sides()
+    if eval_tasks is not None and not settings.eval_every:
+        return sides
+    units = _units(tasks, settings.stream_field)
+    fresh = _without(units, _among(units, earlier.trained_keys))
+    if eval_tasks is None:
+        kept = _among(fresh, earlier.held_out_keys)
+        held = _hold_out(fresh, len(units), settings.eval_share, "evaluation", kept)
+        units, fresh = _without(units, held), _without(fresh, held)
+        sides.held_out.extend(_ids(held.values()))
+    if settings.eval_every and fresh:
+        chosen = _hold_out(fresh, len(units), settings.validation_share, "validation")
+        sides.validation.extend(_ids(_up_to(chosen, settings.eval_limit)))
+    elif settings.eval_every:
+        log.warning(
+            "start_from trained on all these tasks, so validation takes half of those held out."
+        )
+        spare = held if eval_tasks is None else _units(eval_tasks, settings.stream_field)
+        chosen = _hold_out(spare, len(spare), 0.5, "validation")
+        sides.borrowed.extend(_ids(_up_to(chosen, settings.eval_limit)))
+    return sides
 
 
-def training_order(tasks: Sequence[Task], settings: Settings) -> Iterator[Task]:
-    if settings.memory:
-        lanes = settings.tasks_per_update
-        return streams.in_turn(tasks, settings.stream_field, lanes, settings.seed)
-    return endless(tasks, settings.seed, "training")
+def sample_name(pool: Sequence[Task], settings: Settings) -> str:
+    return digest(settings.eval_limit, sorted(repr(task.id) for task in pool))
 
 
-def _hold_out(
-    tasks: list[Task], share: float, settings: Settings, use: str
-) -> tuple[list[Task], list[Task]]:
+def part(tasks: list[Task], ids: Iterable[TaskId]) -> tuple[list[Task], list[Task]]:
+    """The tasks with these ids and the rest, both in their given order."""
+    chosen = set(ids)
+    return [t for t in tasks if t.id in chosen], [t for t in tasks if t.id not in chosen]
+
+
+def _units(tasks: list[Task], stream_field: str | None) -> Units:
     """Whole streams where there are several, since a thinned stream repeats itself less."""
-    if len(tasks) < 2:
+    if len(by_stream := streams.by_stream(tasks, stream_field)) > 1:
+        return by_stream
+    units: Units = defaultdict(list)
+    for task, key in zip(tasks, telling_apart(tasks)[1], strict=True):
+        units[key].append(task)
+    if len(units) == 1:
+        return {repr(task.id): [task] for task in tasks}
+    if len(units) * _COPIES_TO_MENTION <= len(tasks):
+        log.warning(
+            f"Apart from ids and answers, the {len(tasks)} tasks are copies of {len(units)}, and "
+            "copies stay on one side. If an id seeds its task, put the seed in a field of its own."
+        )
+    return units
+
+
+def _among(units: Units, keys: Collection[str]) -> Units:
+    known = set(keys)
+    return {
+        name: tasks
+        for name, tasks in (units.items() if known else ())
+        if any(key(task) in known for task in tasks for key in KEYS)
+    }
+
+
+def _without(units: Units, others: Units) -> Units:
+    return {name: tasks for name, tasks in units.items() if name not in others}
+
+
+def _hold_out(fresh: Units, total: int, share: float, use: str, kept: Units | None = None) -> Units:
+    """Those `kept`, and more of the `fresh` ones by their hashes. There are `total` in all."""
+    if not fresh:
+        raise UserError(
+            f"start_from trained on all these tasks, so none can serve for {use}. Set eval_tasks."
+        )
+    if total < 2:
         raise UserError(f"There are too few tasks to hold any out for {use}.")
-    units = list(streams.by_stream(tasks, settings.stream_field).values())
-    units = units if len(units) > 1 else [[task] for task in tasks]
-    size = min(len(units) - 1, max(1, round(share * len(units))))
-    held = _shuffled(units, settings.seed, use)[:size]
-    return _part(tasks, [task for unit in held for task in unit])
+    kept = kept or {}
+    hashes = {name: seed_for(use, name) / 2**63 for name in fresh if name not in kept}
+    wanted = round(share * total)
+    if total >= _MANY_UNITS:
+        wanted = len(kept) + sum(value < share for value in hashes.values())
+    count = min(total - 1, max(1, wanted))
+    names = [*kept, *sorted(hashes, key=hashes.__getitem__)][
+        : max(count, min(len(kept), total - 1))
+    ]
+    return {name: fresh[name] for name in names}
 
 
-def _sample(tasks: list[Task], size: int | None, *key: object) -> tuple[list[Task], list[Task]]:
-    return _part(tasks, _shuffled(tasks, *key)[:size])
+def _up_to(units: Units, limit: int | None) -> Iterator[list[Task]]:
+    count = 0
+    for tasks in units.values():
+        if limit is None or count < limit:
+            count += len(tasks)
+            yield tasks
 
 
-def _shuffled(items: Sequence[T], *key: object) -> list[T]:
-    return random.Random(seed_for(*key)).sample(items, len(items))
+def _sample(pool: list[Task], settings: Settings, is_own: bool) -> list[Task]:
+    if settings.has_streams:
+        return streams.starts(pool, settings.stream_field, settings.eval_limit)
+    ordered = sorted(pool, key=KEYS[-1]) if is_own and settings.eval_limit else pool
+    return shuffled(ordered, 0, "limit")[: settings.eval_limit]
 
 
-def _part(tasks: list[Task], chosen: Iterable[Task]) -> tuple[list[Task], list[Task]]:
-    """The chosen tasks and the rest, both in their given order."""
-    ids = {task.id for task in chosen}
-    return [t for t in tasks if t.id in ids], [t for t in tasks if t.id not in ids]
+def _ids(units: Iterable[Sequence[Task]]) -> list[TaskId]:
+    return [task.id for tasks in units for task in tasks]
 
 
 def _fingerprint(tasks: Iterable[Task]) -> str:
-    digest = hashlib.sha256()
+    contents = hashlib.sha256()
     for task in tasks:
         try:
-            digest.update(json.dumps(task.data, default=str).encode())
+            contents.update(json.dumps(task.data, default=str).encode())
         except (TypeError, ValueError, RecursionError) as error:
             raise UserError(f"Task {task.id!r} is not a JSON object: {error}") from None
-    return digest.hexdigest()[:16]
+    return contents.hexdigest()[:16]

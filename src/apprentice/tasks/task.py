@@ -18,8 +18,11 @@ class Task:
 
     @staticmethod
     def read(
-        sources: Sequence[Any], reader: Callable[[str], Iterable[dict[str, Any]]] | None = None
+        sources: Sequence[Any],
+        reader: Callable[[str], Iterable[dict[str, Any]]] | None = None,
+        ids_in_any_case: bool = True,
     ) -> list[Task]:
+        """In a table, a column `ID` names tasks as `id` does, except for runs of format 1."""
         tasks: dict[TaskId, Task] = {}
         for source in sources:
             is_file = isinstance(source, str)
@@ -27,8 +30,8 @@ class Task:
             for record in (reader or read_records)(source) if is_file else [source]:
                 if not isinstance(record, dict):
                     raise UserError(f"A task must be a JSON object, not {record!r:.60}.")
-                # Only `id` as spelt: the names of a stored run's tasks must not change.
-                name = len(tasks) if dict.get(record, "id") in (None, "") else record["id"]
+                name = record.get("id") if ids_in_any_case else dict.get(record, "id")
+                name = len(tasks) if name in (None, "") else name
                 name = name if isinstance(name, int | str) else str(name)
                 if name in tasks:
                     where = f" (the second is in {source})" if is_file else ""

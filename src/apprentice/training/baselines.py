@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 from apprentice.advice.advisor import Advisor, varied
 from apprentice.episode import Episode
+from apprentice.runs.best import MOST_MISSING
 from apprentice.tasks import Task
 from apprentice.training.progress import Progress
 from apprentice.training.rollouts import Collector
 from apprentice.training.scripts import asking
-from apprentice.training.statistics import summarize
-
-log = logging.getLogger(__name__)
+from apprentice.training.statistics import summarize, withheld
 
 
 def baselines(rollouts: Collector, tasks: Sequence[Task], version: int) -> dict[str, Any]:
@@ -31,8 +29,8 @@ def baselines(rollouts: Collector, tasks: Sequence[Task], version: int) -> dict[
 def expert_alone(rollouts: Collector, tasks: Sequence[Task]) -> dict[str, Any]:
     """The outcome when the expert takes every turn, for free."""
     recipe = rollouts.recipe
-    if recipe.expert == "terminal":  # a person is not made to answer everything for a baseline
-        return {"outcome": 1.0, "low": None, "high": None, "n": 0}
+    if recipe.expert == "terminal":
+        return withheld("a person at the terminal is not asked every question")
     free = [varied(task, cost=0.0) for task in Advisor(recipe, tasks, None).brief(tasks)]
     episodes = rollouts.script(free, lambda _: asking(rollouts.chat))
     return _summary(episodes)
@@ -40,7 +38,8 @@ def expert_alone(rollouts: Collector, tasks: Sequence[Task]) -> dict[str, Any]:
 
 def always_ask(alone: dict[str, Any], cost: float) -> dict[str, Any]:
     """It pays once for a task, or asking once at the last turn would look like skill."""
-    return alone | {k: alone[k] - cost for k in ("outcome", "low", "high") if alone[k] is not None}
+    paid = {k: alone[k] - cost for k in ("outcome", "low", "high") if alone[k] is not None}
+    return alone | paid | {k: [end - cost for end in alone[k]] for k in alone.keys() & {"bounds"}}
 
 
 def never_ask(rollouts: Collector, tasks: Sequence[Task], version: int) -> dict[str, Any]:
@@ -55,13 +54,18 @@ def never_ask(rollouts: Collector, tasks: Sequence[Task], version: int) -> dict[
             temperature=recipe.eval_temperature,
             version=version,
             on_episode=stage.advance,
+            replays=True,
         )
     return _summary(episodes)
 
 
 def _summary(episodes: Sequence[Episode]) -> dict[str, Any]:
-    """Failures are shown, but a baseline does not stop a run that has finished."""
-    if failed := [episode for episode in episodes if episode.outcome is None]:
-        cause = failed[0].error or "Its outcome was None."
-        log.warning("A baseline leaves out %d unscored episodes. One:\n%s", len(failed), cause)
-    return summarize(episodes)
+    """A baseline does not stop a run that has finished. With many tasks missing, it is withheld."""
+    missing = [episode for episode in episodes if episode.outcome is None]
+    if len(missing) <= MOST_MISSING * len(episodes):
+        return summarize(episodes)
+    cause = (missing[0].error or "its outcome was None").strip().splitlines()[-1]
+    reason = (
+        f"{len(missing)} of {len(episodes)} tasks have no score: {cause.rpartition('Asking: ')[2]}"
+    )
+    return withheld(reason) | {"n": len(episodes) - len(missing), "unscored": len(missing)}

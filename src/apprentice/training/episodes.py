@@ -9,19 +9,20 @@ from functools import partial
 from typing import Any
 
 from apprentice.advice.advisor import Briefed
-from apprentice.advice.policy import AdvisedPolicy
-from apprentice.agents.calling import Blocked, call, call_with_retries, episode_scope
+from apprentice.advice.policy import AdvisedPolicy, charge_for_advice
+from apprentice.agents.calling import Blocked, call, episode_scope, grade
 from apprentice.agents.context import STRATEGIES
 from apprentice.agents.deadlines import Deadline, waiting
 from apprentice.agents.env import play
 from apprentice.agents.policy import LimitReached, Policy, Speaker, Turn
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.messages import shorten
-from apprentice.episode import Ending, Episode, Outcome, Step
-from apprentice.errors import StopRun
+from apprentice.episode import Blame, Ending, Episode, Outcome, Step
+from apprentice.errors import BrokenReference, GraderFailed, StopRun
 from apprentice.recipe import Recipe
 from apprentice.redaction import redacted_error
 from apprentice.tasks.task import Task
+from apprentice.training.blame import blame_for, causes, charge_for_failures, count_failures
 
 _LONGEST_ERROR = 20_000
 
@@ -30,9 +31,14 @@ async def run_episode(
     recipe: Recipe, chat: ChatFormat | None, max_prompt_tokens: int, task: Task, speaker: Speaker
 ) -> Episode:
     async def speak(turn: Turn) -> Step:
-        with waiting():  # a busy batch slows the model
-            return await speaker(turn)
+        try:
+            with waiting():  # a busy batch slows the model
+                return await speaker(turn)
+        except Exception as error:
+            ours.append(error)
+            raise
 
+    ours: list[Exception] = []  # failures to give a reply, which no reply has caused
     episode, deadline = Episode(task.id), Deadline(recipe.episode_timeout)
     kind = partial(AdvisedPolicy, task.briefing) if isinstance(task, Briefed) else Policy
     policy = kind(
@@ -44,21 +50,44 @@ async def run_episode(
     try:
         with episode_scope(recipe.tool_timeout):
             async with deadline:
-                episode.score(await _outcome(agent, policy, deepcopy(task.data)))
-    except StopRun:
-        raise
+                _score(episode, await _outcome(agent, policy, deepcopy(task.data)))
     except (Exception, Blocked) as error:
-        episode.ending = Ending.TIMEOUT if isinstance(error, TimeoutError) else Ending.ERROR
-        episode.error, episode.error_type = _explain(error, task, recipe), type(error).__name__
+        # Tasks that are scored as a group need no reference of their own.
+        if not (recipe.score_group and isinstance(error, BrokenReference)):
+            episode.ending = Ending.TIMEOUT if isinstance(error, TimeoutError) else Ending.ERROR
+            is_ours = any(cause in ours for cause in causes(error))
+            _fail(episode, error, task, recipe, bool(episode.steps) and not is_ours)
         if deadline.expired():
-            episode.error += f"The episode passed episode_timeout, {recipe.episode_timeout:g} s."
+            episode.error = (
+                f"{episode.error}The episode passed episode_timeout, {recipe.episode_timeout:g} s."
+            )
     if any(consultation.answer is None for consultation in episode.consultations):
         episode.outcome, episode.error = None, episode.error or "The expert gave no answer."
+        episode.blame = Blame.OUTAGE
     for step in episode.steps:
         step.advantages = [0.0] * len(step.action_ids)
     if episode.ending is Ending.FINISHED and episode.last_action and episode.last_action.cut_off:
         episode.ending = Ending.CUT_OFF
     return episode
+
+
+def _score(episode: Episode, outcome: Outcome) -> None:
+    try:
+        episode.score(outcome)
+    except ValueError as error:
+        raise GraderFailed(str(error)) from error
+
+
+def _fail(
+    episode: Episode, error: BaseException, task: Task, recipe: Recipe, follows_a_reply: bool
+) -> None:
+    for cause in causes(error):
+        if isinstance(cause, StopRun):
+            raise cause
+    episode.outcome, episode.blame = None, blame_for(error, follows_a_reply)
+    if isinstance(error, GraderFailed) and error.__cause__:
+        error = error.__cause__
+    episode.error, episode.error_type = _explain(error, task, recipe), type(error).__name__
 
 
 async def _outcome(agent: Callable[..., Any], policy: Policy, task: dict[str, Any]) -> Outcome:
@@ -80,9 +109,7 @@ async def score_group(recipe: Recipe, task: Task, group: Sequence[Episode]) -> N
         return
     try:
         with episode_scope(recipe.tool_timeout):
-            outcomes = list(
-                await call_with_retries(recipe.score_group, deepcopy(task.data), list(episodes))
-            )
+            outcomes = list(await grade(recipe.score_group, deepcopy(task.data), list(episodes)))
         if len(outcomes) != len(episodes):
             raise ValueError(
                 f"score_group gave {len(outcomes)} outcomes for {len(episodes)} episodes"
@@ -91,7 +118,15 @@ async def score_group(recipe: Recipe, task: Task, group: Sequence[Episode]) -> N
             episode.score(outcome)
     except Exception as error:
         for episode in episodes:
-            episode.outcome, episode.error = None, _explain(error, task, recipe)
+            _fail(episode, error, task, recipe, follows_a_reply=False)
+
+
+def settle(episodes: Sequence[Episode], recipe: Recipe) -> None:
+    """The last word on a batch's scores: failures are counted, and advice is paid for."""
+    count_failures(episodes, recipe)
+    for episode in episodes if recipe.expert else ():
+        charge_for_advice(episode)
+    charge_for_failures(episodes, recipe)
 
 
 def _explain(error: BaseException, task: Task, recipe: Recipe) -> str:

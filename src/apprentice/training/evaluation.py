@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
@@ -10,9 +11,13 @@ from apprentice.advice.memory import Memory
 from apprentice.episode import Episode
 from apprentice.tasks import Task
 from apprentice.tasks.streams import waves
+from apprentice.terminal import plain_text
+from apprentice.training.explanations import explanation
+from apprentice.training.failures import FailureWatch
 from apprentice.training.progress import Progress
 from apprentice.training.rollouts import Collector
-from apprentice.training.unscored import UnscoredWatch
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -22,6 +27,7 @@ def evaluate(
     memory: Memory | None = None,
     name: str | None = None,
     attempt: int | None = None,
+    may_fail: bool = False,
 ) -> list[Episode]:
     """The `memory` fills as the streams go on. With a `name`, progress is shown.
 
@@ -43,7 +49,11 @@ def evaluate(
             version=version,
             on_episode=stack.enter_context(stage).advance if name else lambda: None,
             on_batch=advisor.remember,
+            replays=True,
         )
-    UnscoredWatch(recipe.max_unscored).check_evaluation(episodes)
+    failures = FailureWatch(recipe.max_unscored)
+    (failures.show if may_fail else failures.check_evaluation)(episodes)
+    if name and attempt is None and (why := explanation(episodes)):
+        log.warning(plain_text(f"Evaluating {name}: {why}"))
     by_task = {episode.task_id: episode for episode in episodes}
     return [by_task[task.id] for task in tasks]

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from apprentice.errors import UserError, WorkerLost
+from apprentice.errors import WorkerLost
 
 log = logging.getLogger(__name__)
 
@@ -19,10 +19,12 @@ class Interrupts:
 
     @contextmanager
     def saving(self, save: Callable[[], None]) -> Iterator[None]:
-        """Save when stopped by Ctrl-C, or by a fault in the recipe such as a grader's outage."""
+        """Save when stopped by anything but the loss of the weights."""
         try:
             yield
-        except (KeyboardInterrupt, UserError):
+        except WorkerLost:
+            raise
+        except BaseException:
             if self._is_whole:
                 save()
             raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -20,45 +21,53 @@ from apprentice.runs.episode_files import read_episodes
 from apprentice.runs.plot import plot_advice_rate, plot_learning_curve
 from apprentice.runs.run import Run
 from apprentice.runs.writer import RunWriter, identity
-from apprentice.tasks.splits import Splits, endless, training_order
-from apprentice.tasks.streams import by_stream, starts
+from apprentice.tasks.order import endless, training_order
+from apprentice.tasks.splits import Sides, Splits
+from apprentice.tasks.streams import by_stream
 from apprentice.tasks.task import Task
 from apprentice.training import memories
-from apprentice.training.baselines import baselines
 from apprentice.training.curriculum import Curriculum
-from apprentice.training.evaluation import evaluate
+from apprentice.training.failures import FailureWatch
+from apprentice.training.held_out import HeldOut
 from apprentice.training.imitation import Imitation, demonstrations
 from apprentice.training.interrupts import Interrupts
 from apprentice.training.pipeline import Pipeline
 from apprentice.training.progress import Progress
 from apprentice.training.rig import Rig
 from apprentice.training.setup import start_from_earlier_run
-from apprentice.training.statistics import batch_metrics, paired_gain, summarize
-from apprentice.training.unscored import UnscoredWatch
+from apprentice.training.statistics import batch_metrics
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Record:
+    """What a run's folder is told about its recipe and tasks."""
+
+    info: dict[str, Any]
+    sides: Sides
+    overlap: dict[str, Any] | None
+
+
 class Trainer:
+    held_out: HeldOut
+
     def __init__(self, rig: Rig, splits: Splits):
         self.rollouts, self.learning, self.splits = rig.rollouts, rig.learning, splits
         self.recipe, self.pipeline = rig.rollouts.recipe, Pipeline(rig.rollouts)
-        self._publish, self._sampler_is_behind = rig.publish, True
-        self.unscored = UnscoredWatch(self.recipe.max_unscored)
+        self.rig, self.failures = rig, FailureWatch(self.recipe.max_unscored)
+        rig.sampler_is_behind = True
         self.tasks = training_order(splits.train, self.recipe)
         self.advisor = Advisor(self.recipe, splits.train, memories.at_start(self.recipe))
-        self.curriculum = Curriculum(self.recipe)
+        self.curriculum: Curriculum | None = None
         self.updates = self.tasks_drawn = 0
         self.last_episodes: list[Episode] = []
         self.interrupts, self.watch = Interrupts(), Watch(self.recipe)
 
-    def train(self, run: Run, info: dict[str, Any]) -> Run:
-        recipe = self.recipe
-        writer = self._resume(run, info) if run.checkpoints() else self._start(run, info)
-        writer.rewind(self.updates)
+    def train(self, run: Run, record: Record) -> Run:
+        recipe, is_resumed = self.recipe, bool(run.checkpoints())
+        writer = self._resume(run, record) if is_resumed else self._start(run, record)
         self.watch.recall(run.metrics)
-        if recipe.curriculum:
-            self.tasks = self.curriculum.chosen(self.tasks, self.tasks_drawn)
         progress = Progress(recipe).stage("Training", recipe.updates, self.updates)
         with (
             dashboards(run, recipe.wandb_project) as boards,
@@ -75,7 +84,7 @@ class Trainer:
                 for finding in metrics.get("findings", []):
                     show_finding(stage.console, finding, episodes)
         if run.summary.get("after", {}).get("update") != self.updates:
-            self._evaluate(writer, "after")
+            self.held_out.finish(self.updates, self.advisor.memory, is_resumed)
         plot_learning_curve(run)
         if recipe.expert and recipe.has_streams:
             plot_advice_rate(run, by_stream(self.splits.evaluation, recipe.stream_field).values())
@@ -90,10 +99,10 @@ class Trainer:
         with self.interrupts.held():
             self.advisor.remember(episodes)
             learned = self.learning.update(useful, self.updates) | self._staleness(episodes)
-            self._sampler_is_behind = True
+            self.rig.sampler_is_behind = True
             self.updates, self.last_episodes = self.updates + 1, episodes
             self.tasks_drawn += len(episodes) // self.recipe.group_size
-            if self.recipe.curriculum:
+            if self.curriculum:
                 self.tasks_drawn = self.curriculum.learn(episodes)
             costs = {
                 "tokens_sampler": self.rollouts.tokens_computed - sampled_before,
@@ -109,8 +118,7 @@ class Trainer:
             metrics["findings"] = findings
         validates = self.recipe.eval_every and self._is_due(self.recipe.eval_every, self.updates)
         if validates:
-            validation = self._play_held_out(self._validation_tasks())
-            metrics["validation"] = summarize(validation)["outcome"]
+            metrics["validation"] = self.held_out.validate(self.updates, self.advisor.memory)
         writer.record_update(metrics, episodes)
         if validates or self._is_due(self.recipe.checkpoint_every, self.updates):
             self._save(writer)
@@ -122,14 +130,16 @@ class Trainer:
         if not recipe.chosen_algorithm.dynamic_sampling:
             return episodes, episodes
         for _ in range(recipe.max_refills):
-            if missing := recipe.tasks_per_update - len(groups_with_signal(episodes)):
+            if missing := recipe.tasks_per_update - len(
+                groups_with_signal(episodes, by_outcome=True)
+            ):
                 episodes += self._play(missing, first_group=episodes[-1].group + 1)
-        useful = groups_with_signal(episodes)
+        useful = groups_with_signal(episodes, by_outcome=True)
         return episodes, [episode for episode in episodes if episode.group in useful]
 
     def _play(self, task_count: int, first_group: int) -> list[Episode]:
         key = (self.updates, first_group)
-        self._catch_up()
+        self.rig.catch_up(self.updates)
         if self.recipe.max_staleness:
             more = self.pipeline.missing(task_count, self.updates, is_refill=first_group > 0)
             self.pipeline.start(self.advisor.brief(list(islice(self.tasks, more)), key), key)
@@ -143,37 +153,39 @@ class Trainer:
                 temperature=self.recipe.temperature,
                 version=self.updates,
             )
-        self.unscored.check_update(episodes)
+        self.failures.check_update(episodes)
         if not self.updates:
             _warn_of_idle_roles(episodes, self.recipe.role_adapters)
         for episode in episodes:
             episode.group += first_group
         return episodes
 
-    def _catch_up(self) -> None:
-        if self._sampler_is_behind:
-            self._publish(self.updates)
-            self._sampler_is_behind = False
-
     def _staleness(self, episodes: list[Episode]) -> dict[str, int]:
         ages = [self.updates - step.version for episode in episodes for step in episode.steps]
         assert max(ages, default=0) <= self.recipe.max_staleness
         return {"staleness": max(ages, default=0)} if self.recipe.max_staleness else {}
 
-    def _start(self, run: Run, info: dict[str, Any]) -> RunWriter:
+    def _start(self, run: Run, record: Record) -> RunWriter:
         """Everything up to checkpoint 0, the policy as RL begins."""
         start_from_earlier_run(self.recipe, self.learning.load)
-        imitating = self._imitation(run, info) if self.recipe.imitates else None
-        writer = RunWriter(run.path, info)
+        imitating = self._imitation(run, record.info) if self.recipe.imitates else None
+        writer = self._writer(run, record)
         if not (imitating and imitating.done):
             writer.start(self.rollouts.chat.template.source)
             if imitating:
-                self._evaluate(writer, "untrained")
+                self.held_out.evaluate("untrained", self.advisor.memory)
         if imitating:
             imitating.run()
-            self._sampler_is_behind = True
-        self._evaluate(writer, "before")
+            self.rig.sampler_is_behind = True
+        self.held_out.evaluate("before", self.advisor.memory)
+        summary = {"overlap": record.overlap} if record.overlap else {}
+        if self.recipe.eval_every:  # RL may only make it worse
+            validation = {"validation": self.held_out.validate(0, self.advisor.memory)}
+            summary["before"] = run.summary["before"] | validation
+        writer.record_evaluations({}, summary)
+        writer.rewind(0)
         self.learning.begin_rl()
+        self._follow_curriculum({})
         self._save(writer)
         return writer
 
@@ -182,7 +194,7 @@ class Trainer:
         key = identity(info), self.learning.fingerprint()
         return Imitation(self.recipe, self.learning, shown, run.imitation_file, key)
 
-    def _resume(self, run: Run, info: dict[str, Any]) -> RunWriter:
+    def _resume(self, run: Run, record: Record) -> RunWriter:
         if self.recipe.kl_weight:  # its reference is the policy as RL began
             self.learning.load(run.checkpoint_folder(0))
         folder = checkpoints.to_resume(run, self.learning.begin_rl(), self.recipe.memory)
@@ -190,40 +202,36 @@ class Trainer:
         self.advisor.memory = memories.of_checkpoint(self.recipe, folder)
         self.updates = state["update"]
         self._draw(state["tasks_drawn"])
-        self.curriculum.signal = state.get("signal", {})
+        self._follow_curriculum(state)
         # They shape the sampler's batches, and so the last bits of its log-probs.
         if (file := run.episodes_file(self.updates)).exists():
             self.last_episodes = list(read_episodes(file))
-        return RunWriter(run.path, info)
+        writer = self._writer(run, record)
+        writer.rewind(self.updates)
+        if self.recipe.eval_every and self.updates < self.recipe.updates:
+            self.held_out.validate_again(self.updates)
+        return writer
+
+    def _writer(self, run: Run, record: Record) -> RunWriter:
+        writer = RunWriter(run.path, record.info, record.sides)
+        self.held_out = HeldOut(self.rig, self.splits, writer)
+        return writer
+
+    def _follow_curriculum(self, state: dict[str, Any]) -> None:
+        if self.recipe.curriculum:
+            self.tasks = self.curriculum = Curriculum(
+                self.recipe, self.tasks, self.tasks_drawn, state
+            )
 
     def _save(self, writer: RunWriter) -> None:
         state = {"update": self.updates, "tasks_drawn": self.tasks_drawn}
         folder = writer.run.checkpoint_folder(self.updates)
         if not folder.exists():
-            base = {"base": self.learning.fingerprint(), "signal": self.curriculum.signal}
+            base = {"base": self.learning.fingerprint()}
+            base |= self.curriculum.state() if self.curriculum else {}
             with checkpoints.saving(folder, state | base, self.advisor.memory) as place:
                 self.learning.save(place)
         writer.prune_checkpoints()
-
-    def _evaluate(self, writer: RunWriter, stage: str) -> None:
-        episodes = self._play_held_out(self.splits.evaluation, stage)
-        summary = {stage: summarize(episodes) | {"update": self.updates}}
-        if stage == "after":
-            summary["gain"] = paired_gain(writer.run.evaluation("before"), episodes)
-            summary[stage] |= baselines(self.rollouts, self.splits.evaluation, self.updates)
-        writer.record_evaluation(stage, episodes, summary)
-
-    def _play_held_out(self, tasks: list[Task], name: str | None = None) -> list[Episode]:
-        self._catch_up()
-        memory = memories.for_evaluation(self.recipe, self.advisor.memory)
-        return evaluate(self.rollouts, tasks, self.updates, memory, name)
-
-    def _validation_tasks(self) -> list[Task]:
-        """Whole streams are held out, which may be more than `eval_limit`."""
-        recipe, tasks = self.recipe, self.splits.validation
-        return (
-            starts(tasks, recipe.stream_field, recipe.eval_limit) if recipe.has_streams else tasks
-        )
 
     def _to_show(self, count: int) -> list[Task]:
         """Tasks to demonstrate. They fill the memory, so RL takes the streams up where they end."""
@@ -252,5 +260,5 @@ def _note(metrics: dict[str, Any]) -> str:
         f"{key} {metrics[key]:.2f}" for key in ("reward", "outcome") if metrics[key] is not None
     ]
     return "  ".join(
-        [*shown, *([f"{metrics['unscored']} unscored"] if metrics["unscored"] else [])]
+        [*shown, *(f"{metrics[key]} {key}" for key in ("failed", "unscored") if metrics[key])]
     )

@@ -14,6 +14,7 @@ from concurrent.futures import Future
 
 from apprentice.episode import Episode
 from apprentice.tasks import Task
+from apprentice.training.episodes import settle
 from apprentice.training.rollouts import Collector, Job
 
 
@@ -45,7 +46,9 @@ class Pipeline:
         for number, group in enumerate(groups):
             for episode in group:
                 episode.group = number
-        return [episode for group in groups for episode in group]
+        episodes = [episode for group in groups for episode in group]
+        settle(episodes, self.recipe)
+        return episodes
 
     def close(self) -> None:
         while self._groups:

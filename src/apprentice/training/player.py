@@ -5,14 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Sequence
 
-from apprentice.advice.policy import charge_for_advice
 from apprentice.agents.policy import Speaker
 from apprentice.chat.format import ChatFormat
 from apprentice.episode import Episode
 from apprentice.recipe import Recipe
 from apprentice.tasks.task import Task
 from apprentice.training.agent_loop import AgentLoop
-from apprentice.training.episodes import run_episode, score_group
+from apprentice.training.episodes import run_episode, score_group, settle
 
 
 class Player:
@@ -37,7 +36,9 @@ class Player:
         attempts: int = 1,
     ) -> list[Episode]:
         """`attempts` episodes of each task, with replies that do not come from the model."""
-        return self.agents.run(self._play(tasks, attempts, speaker, on_episode))
+        episodes = self.agents.run(self._play(tasks, attempts, speaker, on_episode))
+        settle(episodes, self.recipe)
+        return episodes
 
     def _expect(self, more_lanes: int) -> None:
         """Hears how many more episodes run side by side, or with a negative number, fewer."""
@@ -72,7 +73,4 @@ class Player:
         lanes = min(total, self.recipe.episodes_at_once)
         self._expect(lanes)
         await asyncio.gather(*(lane() for _ in range(lanes)))
-        if self.recipe.expert:
-            for episode in done.values():
-                charge_for_advice(episode)
         return [done[number] for number in range(total)]

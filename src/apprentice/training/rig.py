@@ -22,12 +22,18 @@ from apprentice.training.rollouts import Collector
 from apprentice.training.setup import checked, learning_for, ready_to_play, with_model
 
 
-@dataclass(frozen=True)
+@dataclass
 class Rig:
     rollouts: Collector
     learning: Learning
     publish: Callable[[int], None] = lambda version: None
     """Bring the sampler's weights up to the learner's."""
+    sampler_is_behind: bool = True
+
+    def catch_up(self, version: int) -> None:
+        if self.sampler_is_behind:
+            self.publish(version)
+            self.sampler_is_behind = False
 
 
 @contextmanager

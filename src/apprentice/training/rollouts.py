@@ -6,16 +6,19 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from apprentice.advice.advisor import Briefed, varied
+from apprentice.agents import calling
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.engine.sampler import Sampler
-from apprentice.episode import Episode, Step
+from apprentice.episode import Blame, Episode, Step
 from apprentice.runs import checkpoints
 from apprentice.seeds import seed_for
 from apprentice.tasks.task import Task
+from apprentice.training.episodes import settle
 from apprentice.training.player import Player
 
 
@@ -54,11 +57,13 @@ class Collector(Player, ABC):
         earlier: Sequence[Episode] = (),
         on_episode: Callable[[], None] = lambda: None,
         on_batch: Callable[[list[Episode]], None] = lambda _: None,
+        replays: bool = False,
     ) -> list[Episode]:
         """`attempts` scored episodes of each task, in order. `key` seeds their randomness.
 
         A batch is drawn only when the one before has ended. They all share one cache.
-        `earlier` episodes only make sampling faster.
+        `earlier` episodes only make sampling faster. With `replays`, those that an outage took
+        are played again.
         """
         episodes: list[Episode] = []
         remaining = iter(batches)
@@ -66,9 +71,10 @@ class Collector(Player, ABC):
         async def play_all() -> None:
             # On a thread, since drawing and storing a batch may run the memory's encoder.
             while tasks := await asyncio.to_thread(next, remaining, ()):
-                played = await self.play(
-                    Job(tasks, attempts, temperature, key, len(episodes)), on_episode
-                )
+                job = Job(tasks, attempts, temperature, key, len(episodes))
+                played = await self.play(job, on_episode)
+                if replays:
+                    await self._replay(job, played)
                 for episode in played:
                     for step in episode.steps:
                         step.version = version
@@ -77,7 +83,23 @@ class Collector(Player, ABC):
                 episodes.extend(played)
 
         self.agents.run(play_all(), lambda until: self.meanwhile(until, earlier))
+        settle(episodes, self.recipe)
         return episodes
+
+    async def _replay(self, job: Job, played: list[Episode]) -> None:
+        """Each as a new episode, with the random numbers that it had."""
+
+        async def again(number: int) -> None:
+            task, group = job.tasks[number // job.attempts], played[number].group
+            task = varied(task) if isinstance(task, Briefed) else task
+            one = replace(job, tasks=[task], attempts=1, first_number=job.first_number + number)
+            (played[number],) = await self.play(one)
+            played[number].group = group
+
+        for delay in calling.RETRY_DELAYS:
+            if lost := [n for n, episode in enumerate(played) if episode.blame is Blame.OUTAGE]:
+                await asyncio.sleep(delay)
+                await asyncio.gather(*map(again, lost))
 
 
 class LocalCollector(Collector):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +11,9 @@ from apprentice.episode import Episode
 from apprentice.errors import UserError
 from apprentice.openai_client import PREFIX
 from apprentice.recipe import Recipe
-from apprentice.recipe_file import built_in, load_recipe
 from apprentice.runs.plot import plot_cost_curve
+from apprentice.runs.reopening import as_trained, overridden, recipe_of
 from apprentice.runs.run import Run
-from apprentice.runs.writer import describe, warn_of_changes
-from apprentice.settings import FIXED_BY_TRAINING
 from apprentice.tasks import Splits, Task
 from apprentice.training import memories
 from apprentice.training.baselines import always_ask, baselines, expert_alone, never_ask
@@ -26,8 +23,6 @@ from apprentice.training.rollouts import Rollouts
 from apprentice.training.setup import ready_to_play, start_from_earlier_run
 from apprentice.training.statistics import paired_gain, pass_at_k, summarize
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Scored:
@@ -35,6 +30,9 @@ class Scored:
     episodes: list[Episode]
     recipe: Recipe
     splits: Splits
+
+
+__all__ = ["overridden", "recipe_of"]
 
 
 def evaluate_recipe(
@@ -66,7 +64,7 @@ def evaluate_run(
     k: int = 0,
 ) -> Scored:
     """A run's score, with `before` for the policy as RL began and the paired `gain`."""
-    recipe, splits = _as_trained(run, overrides, recipe_file)
+    recipe, splits = as_trained(run, overrides, recipe_file)
     latest, tasks = run.checkpoint(best), splits.evaluation
     with ready_to_play(recipe, splits, tasks, run.template) as rollouts:
         before, _ = _play_checkpoint(rollouts, run.checkpoint_folder(0), tasks, "before")
@@ -95,7 +93,7 @@ def evaluate_costs(
     best: bool = False,
 ) -> list[dict[str, Any]]:
     """One model's score at each cost of advice. The curve is saved in the run folder."""
-    recipe, splits = _as_trained(run, overrides, recipe_file)
+    recipe, splits = as_trained(run, overrides, recipe_file)
     folder, tasks, scores = run.checkpoint(best), splits.evaluation, []
     if not recipe.expert:
         raise UserError("--costs is for a run with an expert.")
@@ -121,50 +119,3 @@ def _play_checkpoint(
     trained = memories.of_checkpoint(recipe, folder) if recipe.eval_memory == "trained" else None
     memory = memories.for_evaluation(recipe, trained)
     return evaluate(rollouts, tasks, update, memory, name, attempt), update
-
-
-def _as_trained(
-    run: Run, overrides: Mapping[str, Any], recipe_file: str | None
-) -> tuple[Recipe, Splits]:
-    trained = recipe_of(run, recipe_file)
-    recipe = overridden(trained, overrides)
-    fixed = list(FIXED_BY_TRAINING)
-    if recipe.eval_tasks is None:  # another split would put training tasks among the held-out
-        fixed += ["seed", "eval_share", "tasks", "stream_field"]
-    for name in fixed:
-        if getattr(recipe, name) != getattr(trained, name):
-            hint = " To score other tasks, set eval_tasks." if name not in FIXED_BY_TRAINING else ""
-            raise UserError(f"{name} cannot change when a run is evaluated.{hint}")
-    # Memory decides which tasks eval_limit keeps, and an ablation must keep the same ones.
-    splits = recipe.with_settings(memory=trained.memory).split_tasks()
-    now = describe(recipe, splits)
-    same_tasks = now["fingerprints"]["tasks"] == run.info["fingerprints"]["tasks"]
-    if recipe.eval_tasks is None and not same_tasks:
-        raise UserError(
-            "The tasks have changed since training, so the held-out ones are no longer known. "
-            "Restore them, or set eval_tasks."
-        )
-    chosen = overrides.keys() & {"eval_tasks", "eval_limit", "seed"}
-    if not chosen and now["fingerprints"]["eval_tasks"] != run.info["fingerprints"]["eval_tasks"]:
-        log.warning("These are not the evaluation tasks that the run's summary was scored on.")
-    warn_of_changes(run, now, given=overrides.keys())
-    return recipe, splits
-
-
-def overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
-    recipe = recipe.with_settings(**overrides)
-    for caution in recipe.cautions():
-        if caution.split()[0] in overrides:
-            log.warning(caution)
-    return recipe
-
-
-def recipe_of(run: Run, recipe_file: str | None) -> Recipe:
-    """The run's code from its recipe file, with the settings that it was trained with."""
-    info = run.info
-    file = recipe_file or info["recipe"]
-    if file is None:
-        raise UserError("This run was made from Python, with no recipe file. Give --recipe FILE.")
-    if not recipe_file and file not in built_in() and not Path(file).is_file():
-        raise UserError(f"The run's recipe file {file} is gone. Give --recipe FILE.")
-    return load_recipe(file).with_settings(**info["settings"], **info["sources"])

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import torch
 
+from apprentice.checks.references import REFUSED, broken_references
 from apprentice.engine import loading
 from apprentice.engine.allocator import reuse_freed_memory
 from apprentice.engine.budgets import budgets_for
@@ -24,6 +26,8 @@ from apprentice.training.fitting import Context, first_prompt_lengths
 from apprentice.training.learning import Learning
 from apprentice.training.player import Player
 from apprentice.training.rollouts import Rollouts
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -44,6 +48,10 @@ def checked(
         memories.check(player.recipe, splits)
         lengths = player.agents.run(first_prompt_lengths(player.recipe, player.chat, planned))
         context.check(lengths)
+        if broken := broken_references(player, planned):
+            if broken.kind == REFUSED:
+                raise UserError(broken.message)
+            log.warning(broken.message)
         yield player, context, lengths
 
 
@@ -123,8 +131,6 @@ def start_from_earlier_run(recipe: Recipe, load: Callable[[Path], object]) -> No
         earlier = Run.open(recipe.start_from)
         if (rank := earlier.info["settings"]["lora_rank"]) != recipe.lora_rank:
             raise UserError(f"start_from needs lora_rank={rank}, as {earlier.path} has.")
-        if (roles := earlier.info["settings"].get("role_adapters", [])) != list(
-            recipe.role_adapters
-        ):
+        if (roles := earlier.info["settings"]["role_adapters"]) != list(recipe.role_adapters):
             raise UserError(f"start_from needs role_adapters={roles}, as {earlier.path} has.")
         load(earlier.checkpoint())

@@ -65,7 +65,12 @@ class Updater:
             whiten(steps, self.algorithm.whiten)
         if done < recipe.critic_warmup:
             batches = []
-        return metrics | self._train_policy(samples, batches, recipe.rl_rate * factor)
+        # The policy's schedule begins with its own first step.
+        made, planned = max(0, done - recipe.critic_warmup), recipe.updates - recipe.critic_warmup
+        rate = recipe.rl_rate * rate_factor(
+            recipe.lr_schedule, made, planned, recipe.warmup_updates
+        )
+        return metrics | self._train_policy(samples, batches, rate)
 
     def state(self) -> dict[str, dict[str, Tensor]]:
         """What a checkpoint needs beside the policy's weights."""

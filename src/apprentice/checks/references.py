@@ -1,0 +1,52 @@
+"""Tasks whose right answer is missing, so that every reply to them would count as wrong."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from apprentice.checks.findings import Finding
+from apprentice.episode import Episode
+from apprentice.errors import BrokenReference
+from apprentice.tasks import Task
+from apprentice.tasks.identity import is_blank, reference_field
+from apprentice.training.player import Player
+from apprentice.training.scripts import reciting
+
+_MOST_FIELDS = 8
+REFUSED, BLANK = "broken reference", "blank reference"
+
+
+def broken_references(player: Player, tasks: Sequence[Task]) -> Finding | None:
+    """A blank field may be harmless, so one such task is answered to see what its grader says."""
+    if player.recipe.score_group:  # its tasks need no answer
+        return None
+    blank = defaultdict(list)
+    for task in {id(task): task for task in tasks}.values():
+        for name in (name for name, value in task.data.items() if is_blank(value)):
+            blank[name].append(task)
+    recipe = player.recipe.with_settings(expert=None, max_turns=2)
+    alone, found = Player(recipe, player.chat, player.agents, player.max_prompt_tokens), None
+    for name, own in sorted(blank.items(), key=lambda item: not _is_reference(*item))[
+        :_MOST_FIELDS
+    ]:
+        played = _answered(alone, own[0], str(own[0].data[name]))
+        ids = ", ".join(repr(task.id) for task in own[:5])
+        message = (
+            f"{len(own)} tasks have no right answer: {name!r} is empty, None or NaN in task {ids}. "
+            "Mend them, or leave them out."
+        )
+        if played[0].error_type == BrokenReference.__name__:
+            return Finding(REFUSED, message, played)
+        if _is_reference(name, own) and any(not is_blank(t.data.get(name)) for t in tasks):
+            found = Finding(BLANK, message, played)
+    return found
+
+
+def _answered(player: Player, task: Task, reply: str) -> list[Episode]:
+    return player.script([task], lambda _: reciting(player.chat, [reply]))
+
+
+def _is_reference(name: str, tasks: Sequence[Task]) -> bool:
+    field = reference_field(tasks[0])
+    return field is not None and field.casefold() == str(name).casefold()

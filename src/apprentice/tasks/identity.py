@@ -1,0 +1,79 @@
+"""A task's right answer, and what makes two tasks the same."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from apprentice.seeds import digest
+from apprentice.tasks.task import Task
+
+_REFERENCES = """answer answers solution label target expected ground_truth reward_model""".split()
+_BOOKKEEPING = {"id", "_id", "idx", "index", "extra_info", "split"}
+
+Key = Callable[[Task], str]
+
+
+def reference_field(task: Task) -> str | None:
+    """Where the right answer is, under a usual name or where verl puts it."""
+    present = [name for name in _REFERENCES if name in task.data]
+    return next((n for n in present if task.data[n] is not None), next(iter(present), None))
+
+
+def reference_of(task: Task) -> str | None:
+    value = task.data.get(reference_field(task) or "")
+    for name in ("ground_truth", "target"):
+        value = value.get(name, value) if isinstance(value, Mapping) else value
+    if isinstance(value, list | tuple):
+        value = value[0] if value else None
+    return str(value) if isinstance(value, str | int | float) and not is_blank(value) else None
+
+
+def is_blank(value: object) -> bool:
+    if isinstance(value, Mapping) and "ground_truth" in value:
+        return is_blank(value["ground_truth"])
+    if isinstance(value, float):
+        return math.isnan(value)
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _question(task: Task) -> str:
+    return _key(task, {*_BOOKKEEPING, reference_field(task)}) or _question_and_answer(task)
+
+
+def _question_and_answer(task: Task) -> str:
+    return _key(task, _BOOKKEEPING) or _everything(task)
+
+
+def _everything(task: Task) -> str:
+    return _key(task, {"split"})
+
+
+KEYS: tuple[Key, ...] = (_question, _question_and_answer, _everything)
+"""From coarse to fine. None depends on letter case, spacing or the order of fields."""
+
+
+def telling_apart(tasks: Sequence[Task], more_than: float = 1) -> tuple[Key, list[str]]:
+    """The coarsest key that finds enough kinds of task, and each task's value of it.
+
+    A game's tasks may differ only in their hidden answer, or in an id that seeds them.
+    """
+    for key in KEYS:
+        if len(set(values := list(map(key, tasks)))) > more_than:
+            break
+    return key, values
+
+
+def _key(task: Task, without: set[Any]) -> str:
+    fields = {k: v for k, v in task.data.items() if str(k).casefold() not in without}
+    return digest(_plain(fields)) if fields else ""
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        pairs = ((str(k).casefold(), _plain(v)) for k, v in value.items() if v is not None)
+        return sorted(pairs, key=lambda pair: pair[0])
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return " ".join(str(value).casefold().split())

@@ -1,0 +1,32 @@
+"""The seeded order in which training draws its tasks."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import TypeVar
+
+from apprentice.seeds import seed_for
+from apprentice.settings import Settings
+from apprentice.tasks import streams
+from apprentice.tasks.task import Task
+
+T = TypeVar("T")
+
+
+def shuffled(items: Sequence[T], *key: object) -> list[T]:
+    return random.Random(seed_for(*key)).sample(items, len(items))
+
+
+def endless(tasks: Sequence[Task], *key: object) -> Iterator[Task]:
+    """Epoch after epoch, each in its own order. A position in it is all that a resume needs."""
+    for epoch in count():
+        yield from shuffled(tasks, *key, epoch)
+
+
+def training_order(tasks: Sequence[Task], settings: Settings) -> Iterator[Task]:
+    if settings.memory:
+        lanes = settings.tasks_per_update
+        return streams.in_turn(tasks, settings.stream_field, lanes, settings.seed)
+    return endless(tasks, settings.seed, "training")

@@ -1,0 +1,100 @@
+"""Scoring a run's policy on held-out tasks, so that all its scores come from one grader."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from apprentice.advice.memory import Memory
+from apprentice.episode import Episode
+from apprentice.runs.writer import RunWriter
+from apprentice.tasks import Splits, Task
+from apprentice.tasks.streams import starts
+from apprentice.training import memories
+from apprentice.training.baselines import baselines
+from apprentice.training.evaluation import evaluate
+from apprentice.training.rig import Rig
+from apprentice.training.statistics import paired_gain, summarize
+
+log = logging.getLogger(__name__)
+
+
+class HeldOut:
+    def __init__(self, rig: Rig, splits: Splits, writer: RunWriter):
+        self.rig, self.recipe, self.writer, self.run = rig, rig.rollouts.recipe, writer, writer.run
+        self.tasks, self.validation_tasks = splits.evaluation, splits.validation
+        if self.recipe.has_streams:  # whole streams are held out, which may be over `eval_limit`
+            field, limit = self.recipe.stream_field, self.recipe.eval_limit
+            self.validation_tasks = starts(splits.validation, field, limit)
+
+    def evaluate(self, stage: str, memory: Memory | None) -> None:
+        """`untrained` or `before`."""
+        episodes = self._play(self.tasks, 0, memory, stage)
+        self.writer.record_evaluations({stage: episodes}, {stage: _summary(episodes, 0)})
+
+    def finish(self, update: int, memory: Memory | None, was_resumed: bool) -> None:
+        """A resumed run's code may have changed, so its starting policy is scored again."""
+        before, summary = self.run.evaluation("before"), dict[str, Any]()
+        if was_resumed:
+            earlier, before = before, self._play_saved(0, self.tasks, update, "before")
+            summary["before"] = self.run.summary["before"] | _summary(before, 0)
+            if _outcomes(before) != _outcomes(earlier):
+                log.warning(
+                    "The starting policy scores differently now, as after a change of grader."
+                )
+                self.writer.forget_evaluation("untrained")
+                summary["before"] = _summary(before, 0)
+        after = self._play(self.tasks, update, memory, "after")
+        summary["after"] = _summary(after, update) | baselines(
+            self.rig.rollouts, self.tasks, update
+        )
+        summary["gain"] = paired_gain(before, after)
+        self.writer.record_evaluations({"before": before, "after": after}, summary)
+
+    def validate(self, update: int, memory: Memory | None) -> float | None:
+        episodes = self._play(self.validation_tasks, update, memory)
+        self.writer.record_validations(self.run.validations | {update: _outcomes(episodes)})
+        outcome: float | None = summarize(episodes)["outcome"]
+        return outcome
+
+    def validate_again(self, current: int) -> None:
+        """On a resume. If the best checkpoint scores as it did, the grader is the same."""
+        known, best = self.run.validations, self.run.best_update()
+        kept = sorted({0, *known} & self.run.checkpoints().keys(), key=lambda u: u != best)
+        fresh = {}
+        for update in kept:
+            fresh[update] = _outcomes(self._play_saved(update, self.validation_tasks, current))
+            if update == best and fresh[update] == known[update] and 0 in known:
+                return
+        self.writer.record_validations(fresh)
+
+    def _play_saved(
+        self, update: int, tasks: list[Task], current: int, name: str | None = None
+    ) -> list[Episode]:
+        self._load(folder := self.run.checkpoint_folder(update))
+        episodes = self._play(tasks, update, memories.of_checkpoint(self.recipe, folder), name)
+        self._load(self.run.checkpoint_folder(current))
+        return episodes
+
+    def _load(self, checkpoint: Path) -> None:
+        self.rig.learning.load(checkpoint)
+        self.rig.sampler_is_behind = True
+
+    def _play(
+        self, tasks: list[Task], update: int, trained: Memory | None, name: str | None = None
+    ) -> list[Episode]:
+        self.rig.catch_up(update)
+        memory = memories.for_evaluation(self.recipe, trained)
+        # Imitation is yet to teach the untrained model how to reply, so its failures stop nothing.
+        return evaluate(
+            self.rig.rollouts, tasks, update, memory, name, may_fail=name == "untrained"
+        )
+
+
+def _summary(episodes: list[Episode], update: int) -> dict[str, Any]:
+    return summarize(episodes) | {"update": update}
+
+
+def _outcomes(episodes: list[Episode]) -> list[float | None]:
+    return [episode.outcome for episode in episodes]
