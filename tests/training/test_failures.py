@@ -188,6 +188,17 @@ def test_a_failure_before_any_reply_stays_unscored(recipe, out):
     assert (score["unscored"], score["failed"]) == (1, 0)
 
 
+def test_a_failure_to_close_is_not_the_models(recipe, out):
+    class Leaking(ToolEnv):
+        def close(self):
+            assert self.messages[0]["content"] != "Double 10." or len(self.messages) == 1
+
+    run = apprentice.train(
+        recipe.with_settings(env=lambda t: Leaking(t["question"], outcome=len)), out
+    )
+    assert (run.summary["after"]["unscored"], run.summary["after"]["failed"]) == (1, 0)
+
+
 def test_a_run_in_which_most_episodes_fail_stops_with_the_traceback(recipe, out):
     with pytest.raises(UserError, match=r"(?s)6 of 10 episodes failed.*test_failures.py.*KeyError"):
         apprentice.train(after_a_reply(recipe, raising(KeyError(), range(10, 16))), out)

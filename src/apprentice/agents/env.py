@@ -68,7 +68,10 @@ async def opened(make_env: EnvFactory, task: dict[str, Any]) -> AsyncIterator[En
     try:
         yield env
     finally:
-        await call_with_retries(env.close)
+        try:
+            await call_with_retries(env.close)
+        except Exception as error:  # which no reply is to blame for
+            raise UserError(f"The environment failed to close: {error!r}") from error
 
 
 async def play(

@@ -141,6 +141,7 @@ class Policy:
         step.role, step.text = role, parsed.text
         step.message, step.place = deepcopy(parsed.message), len(turn.messages)
         step.called = [call.name for call in parsed.calls if not call.error]
+        step.malformed = len(parsed.calls) - len(step.called)
         step.state = digest(prompt.ids if state is None else state)
         # Concurrent turns finish in any order, and are recorded in the order they were asked.
         self._steps[turn.index] = step

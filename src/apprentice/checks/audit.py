@@ -47,7 +47,9 @@ def audit(recipe: Recipe, count: int, try_model: bool = False) -> Audit:
         result.notes += recipe.cautions()
         largest = sorted(splits.train, key=lambda task: -len(repr(task.data)))[:_MEASURED]
         measured = [*splits.evaluation, *splits.validation, *largest]
-        lengths = player.agents.run(first_prompt_lengths(recipe, player.chat, measured))
+        lengths = player.agents.run(
+            first_prompt_lengths(recipe, player.chat, measured, context.for_prompt)
+        )
         misfits = {id(task) for task, tokens in lengths if tokens > context.for_prompt}
         try:
             context.check(lengths)

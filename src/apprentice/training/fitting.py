@@ -14,10 +14,10 @@ from apprentice.agents.tool import schemas
 from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.screen import Screen
-from apprentice.engine import loading
-from apprentice.errors import InfrastructureError, UserError
+from apprentice.errors import UserError
 from apprentice.recipe import Recipe
 from apprentice.tasks import Task
+from apprentice.training.blame import is_outage
 from apprentice.training.episodes import missing_field
 
 _OUTAGES_TO_GIVE_UP = 3
@@ -60,12 +60,11 @@ class Context:
 
 
 async def first_prompt_lengths(
-    recipe: Recipe, chat: ChatFormat, tasks: Sequence[Task]
+    recipe: Recipe, chat: ChatFormat, tasks: Sequence[Task], limit: int
 ) -> list[tuple[Task, int]]:
     """A prompt that is far too long is not encoded, and its length is a lower bound."""
     if recipe.env is None:  # an agent's prompts cannot be known without running it
         return []
-    limit = Context.of(recipe, loading.context_length(loading.load_config(recipe.model))).for_prompt
     conversation, lengths, outages = Conversation(chat, Screen(recipe.secret_values())), [], 0
     for task in {id(task): task for task in tasks}.values():
         try:
@@ -75,13 +74,13 @@ async def first_prompt_lengths(
                     opened(recipe.env, deepcopy(task.data)) as env,
                 ):
                     prompt = conversation.whole(await call(env.reset), schemas(env.tools), limit)
-        except (InfrastructureError, TimeoutError):
+        except Exception as error:
+            if not is_outage(error):
+                cause = f"{type(error).__name__}: {error}\n{missing_field(error, task)}".strip()
+                raise UserError(f"Task {task.id!r} cannot start. {cause}") from error
             # Not a fault in the task. Its episodes will be counted, and shown, as unscored.
             if (outages := outages + 1) == _OUTAGES_TO_GIVE_UP:
                 break
             continue
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}\n{missing_field(error, task)}".strip()
-            raise UserError(f"Task {task.id!r} cannot start. {cause}") from error
         lengths.append((task, prompt.tokens))
     return lengths

@@ -46,7 +46,9 @@ def checked(
     """Every `planned` task's first prompt is built and measured before any weights are read."""
     with ready_to_script(recipe, splits, template) as (player, context):
         memories.check(player.recipe, splits)
-        lengths = player.agents.run(first_prompt_lengths(player.recipe, player.chat, planned))
+        lengths = player.agents.run(
+            first_prompt_lengths(player.recipe, player.chat, planned, context.for_prompt)
+        )
         context.check(lengths)
         if broken := broken_references(player, planned):
             if broken.kind == REFUSED:
