@@ -75,9 +75,10 @@ class TextFile:
 
     def _undecodable(self, number: int, line: str) -> UserError:
         before = line.partition(_UNDECODABLE)[0][-30:]
+        what = f"what follows {before!r}" if before else "its start"
         name = self.encoding.removesuffix("-sig").upper()
         return UserError(
-            f"{self.path}, line {number}: what follows {before!r} is not {name} text. It is in "
+            f"{self.path}, line {number}: {what} is not {name} text. It is in "
             "another encoding, or is half of a character. Save the file as UTF-8."
         )
 
