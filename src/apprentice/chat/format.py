@@ -12,6 +12,7 @@ from jinja2 import TemplateError
 from apprentice.chat.messages import Parsed, ToolCall, ToolSchema, assistant_message, call_id
 from apprentice.chat.syntaxes import SYNTAXES, Syntax, checked_call, compact
 from apprentice.chat.template import ANSWER, CALL, QUESTION, TOOL, Template
+from apprentice.chat.xml_calls import retyped
 from apprentice.episode import Message
 from apprentice.errors import UserError, first_line
 
@@ -102,7 +103,7 @@ class ChatFormat:
             return "", [ToolCall("", error="malformed tool call")], {}
         functions = [call.get("function") for call in message.get("tool_calls") or []]
         calls = [
-            checked_call(f.get("name"), f.get("arguments"))
+            retyped(checked_call(f.get("name"), f.get("arguments")), tools)
             if isinstance(f, dict)
             else checked_call(None, None)
             for f in functions

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from apprentice.chat.format import ChatFormat
+from apprentice.chat.json_schema import parameters_of
 from apprentice.chat.messages import ToolCall, ToolSchema, assistant_message
 from apprentice.episode import shared_length
 
@@ -30,8 +31,7 @@ class Steering:
         calls = [ToolCall("alpha"), ToolCall("zeta")]
         if len(self.must_call) == 1:
             (name,) = self.must_call
-            schema = next(t["function"] for t in tools if t["function"]["name"] == name)
-            other = {"zeta": 1} if schema.get("parameters", {}).get("required") else {}
+            other = {"zeta": 1} if (parameters_of(name, tools) or {}).get("required") else {}
             calls = [ToolCall(name, {"alpha": 1}), ToolCall(name, other)]
         one, two = (chat.template.encode_reply(assistant_message("", [c]), tools) for c in calls)
         return one[: shared_length(one, two)]
