@@ -1,6 +1,7 @@
 import asyncio
 import sqlite3
 import threading
+from datetime import date
 from typing import Literal
 
 import pytest
@@ -117,18 +118,32 @@ def test_a_spinning_tool_times_out_and_is_stopped():
     assert stopped.wait(10)
 
 
-@pytest.mark.parametrize(("outages", "outcome"), [(2, 1), (3, None)])
-def test_an_outage_is_retried_and_then_leaves_the_episode_unscored(outages, outcome):
-    left = [InfrastructureError("down")] * outages
+@pytest.mark.parametrize(
+    ("idempotent", "outages", "runs", "outcome"),
+    [(True, 2, 3, 1), (True, 3, 3, None), (False, 1, 1, None), (None, 1, 1, None)],
+)
+def test_only_an_idempotent_tool_runs_again_after_an_outage(idempotent, outages, runs, outcome):
+    orders = []
 
-    def flaky(name):
-        if left:
-            raise left.pop()
-        return "ok"
+    def lookup(name):
+        orders.append(name)
+        if len(orders) <= outages:
+            raise InfrastructureError("down")
 
-    played = play([CALL, "Paris"], flaky)
-    assert played.outcome == outcome
+    tool = lookup if idempotent is None else Tool(lookup, idempotent=idempotent)
+    played = episode([CALL, "Paris"], env=lambda _: ToolEnv("?", [tool], outcome=lambda _: 1))
+    assert (len(orders), played.outcome) == (runs, outcome)
     assert all("down" not in result for result in results(played))
+
+
+def test_calls_whose_arguments_have_dates_for_keys_run_and_are_told_apart():
+    def plan(days: dict[date, int]):
+        return days
+
+    calls = [f'<call>lookup {{"days": {{"2024-05-0{day}": 1}}}}' for day in (1, 2, 1)]
+    played = play([*calls, "Paris"], plan, process=lambda *_: 0.2)
+    assert results(played)[0] == '{"2024-05-01": 1}'
+    assert [step.rewards["process"] for step in played.steps[:3]] == [0.2, 0.2, 0]
 
 
 @pytest.mark.parametrize("grader", [lambda a: 1 / 0, lambda a: float("nan"), lambda a: "1"])

@@ -1,9 +1,11 @@
+import json
 import socket
 import subprocess
 import sys
 import threading
 
 import advised
+import psutil
 import pytest
 import scripted
 import uvicorn
@@ -37,6 +39,29 @@ server.run(*(["streamable-http"] if sys.argv[1:] else []), **{"port": int(p) for
 '''
 COMMAND = [sys.executable, "-c", SERVER]
 ADD = '<call>add {"a": 2, "b": 3}'
+ORDERS = """
+import os
+from mcp.server.mcpserver import MCPServer
+from mcp.types import ToolAnnotations
+
+server = MCPServer("orders")
+
+def crash(log: str) -> str:
+    with open(log, "a") as file:
+        file.write("x")
+    os._exit(1)
+
+server.tool("shop.order")(crash)
+server.tool("shop.set", annotations=ToolAnnotations(idempotent_hint=True))(crash)
+server.tool("shop.read", annotations=ToolAnnotations(read_only_hint=True))(crash)
+server.tool("own pid")(lambda: os.getpid())
+server.run()
+"""
+
+
+def play_call(client, name, **arguments):
+    call = f"<call>{name} {json.dumps(arguments)}"
+    return scripted.episode([call, "x"], env=env_of(client))
 
 
 def env_of(client):
@@ -71,6 +96,26 @@ def test_mistakes_are_results_and_a_crash_is_an_outage_that_ends(monkeypatch):
     missing, failed, added = scripted.results(played)
     assert "'b' is a required" in missing and failed.startswith("Error") and added == "5"
     assert played.steps[0].rewards == {"malformed": -0.1}
+
+
+def test_a_call_that_lost_its_connection_is_sent_again_only_if_annotated_as_safe(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("apprentice.agents.calling.RETRY_DELAYS", (0,))
+    with MCPClient([sys.executable, "-c", ORDERS]) as client:
+        marks = {tool.name: tool.idempotent for tool in client.tools()}
+        for name, runs in (("shop.order", "x"), ("shop.set", "xx")):
+            assert "cannot be reached" in play_call(client, name, log=str(tmp_path / name)).error
+            assert (tmp_path / name).read_text() == runs
+    assert marks == {"shop.order": False, "shop.set": True, "shop.read": True, "own_pid": False}
+
+
+def test_a_connection_that_died_between_calls_is_renewed_for_any_tool():
+    with MCPClient([sys.executable, "-c", ORDERS]) as client:
+        (first,) = scripted.results(play_call(client, "own_pid"))
+        psutil.Process(int(first)).kill()
+        (second,) = scripted.results(play_call(client, "own_pid"))
+    assert int(second) != int(first)
 
 
 def test_a_busy_servers_refusal_is_an_outage_and_not_a_result():

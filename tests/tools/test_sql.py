@@ -2,8 +2,9 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+import scripted
 
-from apprentice import InfrastructureError, UserError
+from apprentice import InfrastructureError, Tool, ToolEnv, UserError
 from apprentice.tools import Database
 
 COUNTING = "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT {} FROM c"
@@ -74,3 +75,19 @@ def test_a_lost_file_is_not_the_agents_fault(file):
         database.sql("SELECT 1")
     with pytest.raises(UserError, match="as a SQLite database"):
         Database(file)
+
+
+def test_a_query_runs_again_after_the_database_was_locked(database, monkeypatch):
+    outages, run = [InfrastructureError("locked")], database._run
+
+    def flaky(*arguments):
+        if outages:
+            raise outages.pop()
+        return run(*arguments)
+
+    monkeypatch.setattr(database, "_run", flaky)
+    env = ToolEnv("?", [database.sql], outcome=len)
+    played = scripted.episode(['<call>sql {"query": "SELECT 7 AS n"}', "x"], env=lambda _: env)
+    assert (scripted.results(played), outages) == (["n\n7"], [])
+    assert Tool(database.sql, name="query").idempotent
+    assert not Tool(database.sql, idempotent=False).idempotent

@@ -1,86 +1,101 @@
-"""A plain function as a tool: its schema for the model, and checks on what the model sends."""
+"""A function as a tool: its schema for the model, and checks on what the model sends."""
 
 from __future__ import annotations
 
 import inspect
-import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from functools import lru_cache
-from typing import Any
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
-from pydantic.json_schema import GenerateJsonSchema
 
-from apprentice.agents.calling import call_with_retries
-from apprentice.chat.messages import ToolSchema, shorten
-from apprentice.errors import InfrastructureError, UserError
+from apprentice.agents.arguments import SchemaArguments, Signature, TypedArguments
+from apprentice.agents.calling import call_once, call_with_retries
+from apprentice.agents.results import as_text
+from apprentice.chat import json_schema
+from apprentice.chat.messages import ToolCall, ToolSchema
+from apprentice.errors import InfrastructureError, StopRun, UserError
 from apprentice.redaction import redacted_error
 
-MAX_RESULT_CHARS = 1_000_000
-"""No more of a result is kept, even for a process reward to read."""
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_parse_docstring = lru_cache(maxsize=256)(docstring_parser.parse)
+
+
+def idempotent(function: _Function) -> _Function:
+    """Marks a function or method as safe to run twice, in every `Tool` that is made of it."""
+    function.idempotent = True  # type: ignore[attr-defined]
+    return function
 
 
 class Tool:
-    """One operation that reports its raw result. What the result means is up to the `Env`."""
+    """One operation that reports its raw result. What the result means is up to the `Env`.
+
+    Args:
+        function: What a `functools.partial` has bound, the model neither sees nor sets.
+        parameters: A JSON schema of the arguments, in place of the function's signature.
+        idempotent: Whether it is safe to run again after an `InfrastructureError`. By default
+            only Apprentice's own read-only tools are.
+    """
 
     def __init__(
         self,
         function: Callable[..., Any],
         name: str | None = None,
         description: str | None = None,
+        *,
+        parameters: Mapping[str, Any] | None = None,
+        idempotent: bool | None = None,
     ):
-        self.function = function
-        self.name = name or getattr(function, "__name__", "")
-        if not callable(function) or not self.name.replace("-", "_").isidentifier():
-            raise UserError(
-                f"{function!r} cannot be a tool: give a named function, "
-                'or Tool(function, name="...").'
-            )
-        docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+        self.function, self.name = function, _name(function, name)
+        self.idempotent = _own(function, "idempotent") is True if idempotent is None else idempotent
+        written = (inspect.getdoc(f) for f in _layers(function) if _has_docstring(f))
+        docstring = _parse_docstring(next(written, None) or "")
         notes = {parameter.arg_name: parameter.description for parameter in docstring.params}
-        signature = inspect.signature(function).parameters.values()
-        self._positional = [p.name for p in signature if p.kind is p.POSITIONAL_ONLY]
-        arguments = tuple(
-            (p.name, _annotation(p, function), _default(p), notes.get(p.name))
-            for p in signature
-            if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        )
         try:
-            self._arguments, parameters = _cached_arguments_model(arguments)
-        except TypeError:  # an unhashable default
-            self._arguments, parameters = _arguments_model(arguments)
+            signature = Signature(function)
+            self._arguments = (
+                TypedArguments(signature, notes)
+                if parameters is None
+                else SchemaArguments(signature, parameters)
+            )
+        except ValueError as error:
+            raise UserError(f"{self.name} cannot be a tool: {str(error).rstrip('.')}.") from error
+        self._positional = [p for p in signature.named.values() if p.kind is p.POSITIONAL_ONLY]
         self.schema: ToolSchema = {
             "type": "function",
             "function": {
                 "name": self.name,
                 "description": description or (docstring.description or "").strip(),
-                "parameters": parameters,
+                "parameters": self._arguments.schema,
             },
         }
 
     def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the function takes them. A `ValueError` tells the model what is off."""
-        try:
-            # A copy, since a tool that changed its arguments would rewrite the conversation.
-            checked = self._arguments.model_validate(deepcopy(arguments))
-        except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise ValueError(f"bad arguments for {self.name}: {'; '.join(faults)}") from None
-        fields = self._arguments.model_fields
-        return {str(field.alias): getattr(checked, key) for key, field in fields.items()}
+        # A copy, since a tool that changed its arguments would rewrite the conversation.
+        checked, faults = self._arguments.read(deepcopy(arguments))
+        _refuse(self.name, faults)
+        return checked
 
     async def run(self, arguments: dict[str, Any]) -> str:
         """The result as text. A failure is a result too, unless it is the infrastructure's."""
         named = dict(arguments)
-        positional = [named.pop(name) for name in self._positional]
+        positional = [named.pop(p.name, p.default) for p in self._positional]
+        call = call_with_retries if self.idempotent else call_once
         try:
-            return _as_text(await call_with_retries(self.function, *positional, **named))
-        except InfrastructureError:
+            result = await call(self.function, *positional, **named)
+            if isinstance(result, str):
+                return as_text(result)
+            # Reading a generator or a cursor runs the user's code, which needs its own thread.
+            return str(await call_once(as_text, result))
+        except (InfrastructureError, StopRun):
             raise
         except Exception as error:
-            return redacted_error(_as_text(f"Error: {type(error).__name__}: {error}"))
+            return redacted_error(as_text(f"Error: {type(error).__name__}: {error}"))
 
 
 ToolLike = Tool | Callable[..., Any]
@@ -94,47 +109,75 @@ def schemas(tools: Sequence[ToolLike | ToolSchema]) -> list[ToolSchema]:
     return [tool if isinstance(tool, dict) else as_tool(tool).schema for tool in tools]
 
 
-def _as_text(result: object) -> str:
-    if isinstance(result, bytes):
-        result = result.decode(errors="replace")
-    if not isinstance(result, str):
-        result = json.dumps(result, ensure_ascii=False, default=str)
-    # Tokenizers refuse lone surrogates.
-    return shorten(result, MAX_RESULT_CHARS).encode(errors="replace").decode()
+def checked_arguments(call: ToolCall, tools: Mapping[str, Tool | ToolSchema]) -> dict[str, Any]:
+    """The arguments as the called tool takes them. A `ValueError` tells the model what is off."""
+    if call.error:
+        raise ValueError(call.error)
+    if call.name not in tools:
+        raise ValueError(f"no tool {call.name!r}; the tools are {', '.join(tools)}")
+    if isinstance(tool := tools[call.name], Tool):
+        return tool.check(call.arguments)
+    schema = json_schema.parameters_of(call.name, [tool]) or {}
+    _refuse(call.name, json_schema.faults(schema, call.arguments))
+    return call.arguments
 
 
-def _annotation(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
-    if parameter.annotation is parameter.empty:
-        return Any
-    if isinstance(parameter.annotation, str):
-        return inspect.signature(function, eval_str=True).parameters[parameter.name].annotation
-    return parameter.annotation
+def with_errors(
+    calls: Sequence[ToolCall], tools: Sequence[ToolLike | ToolSchema]
+) -> list[ToolCall]:
+    """The calls as written, with `error` set on each that names no tool or has bad arguments."""
+    if not calls:
+        return []
+    made = [tool if isinstance(tool, dict) else as_tool(tool) for tool in tools]
+    names = (json_schema.function_of(schema)["name"] for schema in schemas(made))
+    by_name = dict(zip(names, made, strict=True))
+
+    def judged(call: ToolCall) -> ToolCall:
+        try:
+            checked_arguments(call, by_name)
+        except ValueError as error:
+            return replace(call, error=str(error))
+        return call
+
+    return list(map(judged, calls))
 
 
-def _default(parameter: inspect.Parameter) -> Any:
-    return ... if parameter.default is parameter.empty else parameter.default
+def _refuse(name: str, faults: list[str]) -> None:
+    if faults:
+        raise ValueError(f"bad arguments for {name}: {'; '.join(faults)}")
 
 
-class _WithoutTitles(GenerateJsonSchema):
-    """Titles repeat the names, and every token of a schema is in every prompt."""
+def _name(function: object, given: str | None) -> str:
+    if isinstance(function, Mapping):
+        raise UserError(
+            "A schema has no function to run. Give it one: "
+            'Tool(function, name="...", description="...", parameters=SCHEMA).'
+        )
+    name = given or _own(function, "__name__")
+    if not callable(function) or name in (None, "<lambda>"):
+        # Not its repr, which for a partial shows the bound values.
+        raise UserError(
+            f"This {type(function).__name__} cannot be a tool: give a named function, "
+            'or Tool(function, name="...").'
+        )
+    if not (isinstance(name, str) and re.fullmatch(json_schema.NAME, name)):
+        raise UserError(
+            f"{name!r} cannot be a tool's name: a call could not be read back if the name held "
+            "a space, a bracket, a quote or a backslash."
+        )
+    return name
 
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
+
+def _layers(function: object) -> Iterator[object]:
+    """A partial, and the functions within it."""
+    yield function
+    if isinstance(function, partial):
+        yield from _layers(function.func)
 
 
-def _arguments_model(
-    arguments: tuple[tuple[str, Any, Any, str | None], ...],
-) -> tuple[type[BaseModel], dict[str, Any]]:
-    # Aliases let an argument be called "json" or "schema", which pydantic keeps for itself.
-    fields: dict[str, Any] = {
-        f"argument_{name}": (annotation, Field(default, alias=name, description=note))
-        for name, annotation, default, note in arguments
-    }
-    model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-    schema = model.model_json_schema(schema_generator=_WithoutTitles)
-    kept = {key: schema[key] for key in ("properties", "required", "$defs") if key in schema}
-    return model, {"type": "object", **kept}
+def _own(function: object, attribute: str) -> Any:
+    return next((getattr(f, attribute) for f in _layers(function) if hasattr(f, attribute)), None)
 
 
-# Tools are often closures, made anew for every episode.
-_cached_arguments_model = lru_cache(maxsize=256)(_arguments_model)
+def _has_docstring(function: object) -> bool:
+    return not isinstance(function, partial) or function.__doc__ != partial.__doc__

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import inspect
-import json
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from pprint import saferepr
 
 from apprentice.agents.calling import grade
 from apprentice.agents.env import Env, Transition
 from apprentice.agents.policy import Reply
-from apprentice.agents.tool import ToolLike, as_tool
+from apprentice.agents.tool import ToolLike, as_tool, checked_arguments
 from apprentice.chat.messages import ToolCall, shorten
 from apprentice.episode import Ending, Message, Outcome, finite
 from apprentice.errors import UserError
@@ -101,11 +101,11 @@ class ToolEnv(Env):
     async def _execute(self, call: ToolCall, rewards: defaultdict[str, float]) -> tuple[str, str]:
         """Returns a key that equal calls share, and the result."""
         try:
-            call = self._checked(call)
+            call = replace(call, arguments=checked_arguments(call, self._tools))
         except ValueError as error:
             rewards["malformed"] -= self.malformed_cost
             return "", f"Error: {error}"
-        key = json.dumps([call.name, call.arguments], sort_keys=True, default=repr)
+        key = saferepr([call.name, call.arguments])  # which sorts keys, of any type
         result = await self._tools[call.name].run(call.arguments)
         earned = await grade(self.process, call, result) if self.process else None
         if earned is not None:
@@ -115,10 +115,3 @@ class ToolEnv(Env):
                 rewards[name] += min(reward, 0.0) if key in self._executed else reward
         self._executed.add(key)
         return key, result
-
-    def _checked(self, call: ToolCall) -> ToolCall:
-        if call.error:
-            raise ValueError(call.error)
-        if call.name not in self._tools:
-            raise ValueError(f"no tool {call.name!r}; the tools are {', '.join(self._tools)}")
-        return replace(call, arguments=self._tools[call.name].check(call.arguments))

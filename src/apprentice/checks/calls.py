@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from apprentice.chat.json_schema import function_of
 from apprentice.chat.messages import ToolCall, ToolSchema
 from apprentice.checks.answers import NONSENSE
 from apprentice.tasks import Task
@@ -57,30 +58,48 @@ def _values(record: dict[str, Any]) -> Iterator[str]:
 
 
 def _call(tool: ToolSchema, values: Sequence[str], chance: random.Random) -> ToolCall:
-    function = tool.get("function", tool)
+    function = function_of(tool)
     parameters = function.get("parameters") or {}
 
-    def fill(schema: dict[str, Any], depth: int = 0) -> Any:
-        if "$ref" in schema:
-            schema = parameters.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})
+    def fill(given: object, depth: int = 0) -> Any:
         if depth > 8:
             return None
-        if "anyOf" in schema:
-            return fill(schema["anyOf"][0], depth + 1)
+        schema = _flattened(given, parameters)
         if "enum" in schema or "const" in schema:
-            return chance.choice(schema.get("enum") or [schema["const"]])
-        text = chance.choice(values)
-        match schema.get("type"):
+            return chance.choice(schema.get("enum") or [schema.get("const")])
+        text, kind = chance.choice(values), schema.get("type") if depth else "object"
+        match next((k for k in kind if k != "null"), "null") if isinstance(kind, list) else kind:
             case "object":
                 own = schema.get("properties", {})
                 names = schema.get("required") or list(own)
-                return {name: fill(own.get(name, {}), depth + 1) for name in names}
+                return {name: fill(own.get(name), depth + 1) for name in names}
             case "array":
-                return [fill(schema.get("items", {}), depth + 1)]
+                return [fill(schema.get("items"), depth + 1)]
             case "integer" | "number":
-                return int(text) if re.fullmatch(r"-?\d{1,18}", text) else chance.randrange(1, 100)
+                is_number = re.fullmatch(r"-?\d{1,18}", text)
+                number = int(text) if is_number else chance.randrange(1, 100)
+                return min(
+                    max(number, schema.get("minimum", number)), schema.get("maximum", 10**18)
+                )
             case "boolean":
                 return chance.random() < 0.5
+            case "null":
+                return None
         return text
 
-    return ToolCall(function["name"], fill({**parameters, "type": "object"}))
+    return ToolCall(function["name"], fill(parameters))
+
+
+def _flattened(schema: object, root: dict[str, Any], depth: int = 0) -> dict[str, Any]:
+    """One schema in place of references and combinations. Of alternatives it takes the first."""
+    if not isinstance(schema, dict) or depth > 8:
+        return {}
+    parts = [*schema.get("allOf", []), *schema.get("anyOf", [])[:1], *schema.get("oneOf", [])[:1]]
+    if "$ref" in schema:
+        definitions = root.get("$defs") or root.get("definitions", {})
+        parts.append(definitions.get(schema["$ref"].rpartition("/")[2]))
+    for part in (_flattened(part, root, depth + 1) for part in parts):
+        properties = part.get("properties", {}) | schema.get("properties", {})
+        required = [*schema.get("required", []), *part.get("required", [])]
+        schema = part | schema | {"properties": properties, "required": required}
+    return schema

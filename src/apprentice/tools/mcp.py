@@ -6,13 +6,16 @@ import asyncio
 import atexit
 import json
 import os
+import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
+from apprentice.agents.calling import call_with_retries
 from apprentice.agents.tool import Tool
+from apprentice.chat.json_schema import NAME
 from apprentice.errors import InfrastructureError, UserError, first_line, needs_extra
 from apprentice.redaction import redacted_error
 
@@ -50,7 +53,7 @@ class MCPClient:
         listed = self._connected().ready.result()
         if unknown := sorted(set(names) - listed.keys()):
             raise UserError(f"The MCP server has no tool {unknown[0]!r}, but {', '.join(listed)}.")
-        return [_RemoteTool(self, listed[name]) for name in names or listed]
+        return [self._tool(listed[name]) for name in names or listed]
 
     def close(self) -> None:
         with self._lock:
@@ -63,6 +66,26 @@ class MCPClient:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _tool(self, listed: Any) -> Tool:
+        hints = listed.annotations
+        is_idempotent = bool(hints and (hints.read_only_hint or hints.idempotent_hint))
+
+        async def function(**arguments: Any) -> str:
+            # A call that is sent only once must not be spent on a connection that died unnoticed.
+            connection = self._connected() if is_idempotent else await call_with_retries(self._live)
+            result = await connection.request(lambda mcp: mcp.call_tool(listed.name, arguments))
+            return _as_text(result)
+
+        name = "_".join(re.findall(NAME, listed.name))
+        schema = listed.input_schema
+        return Tool(function, name, listed.description, parameters=schema, idempotent=is_idempotent)
+
+    async def _live(self) -> _Connection:
+        """A connection on which the server has just answered. The protocol has no ping."""
+        connection = self._connected()
+        await connection.request(lambda mcp: mcp.list_tools(cache_mode="bypass"))
+        return connection
 
     def _connected(self) -> _Connection:
         with self._lock:
@@ -123,14 +146,13 @@ class _Connection:
             self.is_lost = True
             atexit.unregister(self.close)
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> Any:
+    async def request(self, send: Callable[[Any], Coroutine[Any, Any, Any]]) -> Any:
+        """`send` gets the SDK's client."""
         from mcp.shared.exceptions import ConnectionClosedError
 
         await asyncio.wrap_future(self.ready)
         try:
-            work = asyncio.run_coroutine_threadsafe(
-                self._client.call_tool(name, arguments), self._loop
-            )
+            work = asyncio.run_coroutine_threadsafe(send(self._client), self._loop)
             return await asyncio.wrap_future(work)
         except (ConnectionClosedError, RuntimeError, asyncio.CancelledError) as error:
             is_own = (task := asyncio.current_task()) and task.cancelling()
@@ -161,29 +183,6 @@ def _outage(error: BaseException) -> InfrastructureError:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return InfrastructureError(f"the MCP server cannot be reached: {first_line(error)}")
-
-
-class _RemoteTool(Tool):
-    def __init__(self, client: MCPClient, listed: Any):
-        async def function(**arguments: Any) -> str:
-            return _as_text(await client._connected().call(listed.name, arguments))
-
-        self.function, self.name, self._positional = function, listed.name, []
-        about = {"description": listed.description or "", "parameters": listed.input_schema}
-        self.schema = {"type": "function", "function": {"name": self.name, **about}}
-
-    def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
-
-        schema = self.schema["function"]["parameters"]
-        # An empty registry, or a schema's `$ref` could make it fetch any URL.
-        validator = validators.validator_for(schema, Draft202012Validator)(
-            schema, registry=Registry()
-        )
-        if faults := [fault.message for fault in validator.iter_errors(arguments)]:
-            raise ValueError(f"bad arguments for {self.name}: {'; '.join(faults)}")
-        return arguments
 
 
 def _as_text(result: Any) -> str:

@@ -8,6 +8,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from apprentice.agents.tool import idempotent
 from apprentice.chat.messages import shorten
 from apprentice.errors import InfrastructureError, UserError
 
@@ -55,6 +56,7 @@ class Database:
         with closing(self._connect()) as db:
             return "\n".join(statement for (statement,) in db.execute(query, ["sqlite_*"]))
 
+    @idempotent
     def sql(self, query: str) -> str:
         """Run one SQLite SELECT."""
         try:

@@ -1,0 +1,212 @@
+"""What a tool takes, read from its function's signature or from a JSON schema."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+
+from apprentice.chat import json_schema
+from apprentice.errors import first_line
+
+# Lets an argument be called "json" or "schema", which pydantic keeps for itself.
+_PREFIX = "argument_"
+
+
+class Signature:
+    """A function's parameters, apart from those that a `functools.partial` has bound."""
+
+    def __init__(self, function: Callable[..., Any]):
+        partials = []
+        while isinstance(function := inspect.unwrap(function, stop=_has_own_signature), partial):
+            partials.append(function)
+            function = function.func
+        self.innermost = function
+        parameters = list(inspect.signature(function).parameters.values())
+        self.bound: set[str] = set()
+        for layer in reversed(partials):
+            filled = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL][: len(layer.args)]
+            self.bound |= {*filled, *layer.keywords}
+            parameters = [p for p in parameters if p.name not in self.bound]
+        kinds = {parameter.kind: parameter for parameter in parameters}
+        self.more_positions = kinds.get(Parameter.VAR_POSITIONAL)
+        self.more_names = kinds.get(Parameter.VAR_KEYWORD)
+        self.named = {
+            p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        }
+
+    def annotation(self, parameter: Parameter) -> Any:
+        """Each is evaluated alone: the types of the result and of bound values need not exist."""
+        if parameter.annotation is parameter.empty:
+            return Any
+        module = sys.modules.get(self.innermost.__module__)
+        code = self.innermost if inspect.isroutine(self.innermost) else self.innermost.__call__
+        names = getattr(inspect.unwrap(code), "__globals__", getattr(module, "__dict__", {}))
+        alone = SimpleNamespace(__annotations__={"it": parameter.annotation})
+        try:
+            return get_type_hints(alone, names, include_extras=True)["it"]
+        except (NameError, AttributeError, SyntaxError, TypeError) as error:
+            raise ValueError(f"the type of {parameter.name} cannot be read: {error}") from error
+
+
+def _has_own_signature(function: object) -> bool:
+    return (
+        isinstance(function, partial)
+        or inspect.ismethod(function)
+        or hasattr(function, "__signature__")
+    )
+
+
+class SchemaArguments:
+    """Arguments that jsonschema checks, and that reach the function as they were written."""
+
+    def __init__(self, signature: Signature, schema: Mapping[str, Any]):
+        if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
+            raise ValueError('parameters must be a JSON schema with "type": "object"')
+        try:
+            self.schema: dict[str, Any] = json.loads(json.dumps(dict(schema)))
+            declared = json_schema.declared_names(self.schema)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"parameters is not a usable JSON schema: {error}") from None
+        self._signature = signature
+        # A schema lets through names that it does not mention, which must not reach these.
+        self._kept_back = signature.bound | (signature.named.keys() - declared)
+        if unknown := self._unknown(self.schema.get("properties", {})):
+            raise ValueError(f"the schema has {unknown[0]!r}, which the function does not take")
+        for name, parameter in signature.named.items():
+            if parameter.default is parameter.empty and name not in declared:
+                raise ValueError(f"the function needs {name!r}, which the schema does not have")
+
+    def read(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """The arguments as the function takes them, and their faults."""
+        faults = json_schema.faults(self.schema, arguments)
+        return arguments, faults or list(map(_not_permitted, self._unknown(arguments)))
+
+    def _unknown(self, names: Mapping[str, Any]) -> list[str]:
+        takes_any, named = self._signature.more_names, self._signature.named
+        return [n for n in names if n in self._kept_back or not (takes_any or n in named)]
+
+
+class TypedArguments:
+    """Arguments that pydantic checks and converts. `notes` are the docstring's words on each."""
+
+    def __init__(self, signature: Signature, notes: Mapping[str, str | None]):
+        more = signature.more_names
+        if signature.more_positions:
+            raise ValueError(
+                f"a model names its arguments, so it cannot fill *{signature.more_positions.name}. "
+                "Take a list, or give parameters=SCHEMA"
+            )
+        if more and more.annotation is more.empty and not signature.named:
+            raise ValueError(
+                f"**{more.name} does not tell a model what to send. "
+                "Name the parameters, or give parameters=SCHEMA"
+            )
+        fields = tuple(
+            (
+                name,
+                signature.annotation(p),
+                ... if p.default is p.empty else p.default,
+                notes.get(name),
+            )
+            for name, p in signature.named.items()
+        )
+        plan = _Plan(fields, more and signature.annotation(more))
+        try:
+            self._model, self.schema = (_cached_model if plan.key else _model)(plan)
+        except PydanticUserError as error:
+            raise ValueError(
+                "a model cannot write one of its arguments as JSON. Bind that one with "
+                f"functools.partial. Pydantic says: {first_line(error).partition('. Set `')[0]}"
+            ) from error
+        self._taken = signature.bound | signature.named.keys()
+
+    def read(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """The arguments as the function takes them, and their faults."""
+        try:
+            checked = self._model.model_validate(arguments)
+        except ValidationError as error:
+            return {}, [json_schema.fault_at(e["loc"], e["msg"]) for e in error.errors()]
+        more = checked.model_extra or {}
+        named = {_unprefixed(key): getattr(checked, key) for key in self._model.model_fields}
+        return named | more, [_not_permitted(name) for name in more if name in self._taken]
+
+
+def _not_permitted(name: str) -> str:
+    return f"{name}: Extra inputs are not permitted"  # as pydantic puts it
+
+
+def _unprefixed(name: str) -> str:
+    return name.removeprefix(_PREFIX)
+
+
+@dataclass(unsafe_hash=True)
+class _Plan:
+    """All that decides a model of arguments. Equal plans give the same model and schema."""
+
+    fields: tuple[tuple[str, Any, Any, str | None], ...] = field(compare=False)
+    type_of_more: Any = field(compare=False)
+    key: Hashable = field(init=False)
+    """`None` if a default can change, as a list can, so that the model must not be shared."""
+
+    def __post_init__(self) -> None:
+        try:
+            hash(key := _key((self.fields, self.type_of_more)))
+        except TypeError:
+            key = None
+        self.key = key
+
+
+def _key(value: Any) -> Any:
+    """Python's own equality has 1 equal to True, and `int | str` to `str | int`."""
+    if isinstance(value, FieldInfo):
+        names = (name for name in FieldInfo.__slots__ if name != "metadata" and name[0] != "_")
+        return repr(value.metadata), *(_key(getattr(value, name)) for name in names)
+    if origin := get_origin(value):
+        return origin, *map(_key, get_args(value))
+    if type(value) is tuple:
+        return tuple, *map(_key, value)
+    hash(value)  # before the repr of what may be a large table
+    return type(value), value, repr(value)
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """Titles repeat the names, and every token of a schema is in every prompt."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _model(plan: _Plan) -> tuple[type[BaseModel], dict[str, Any]]:
+    fields: dict[str, Any] = {}
+    for name, annotation, default, note in plan.fields:
+        kind, *details = (
+            get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
+        )
+        note = note or next((text for text in details if isinstance(text, str)), None)
+        # The note stands first, so that a description in the function's own `Field` replaces it.
+        described = Annotated[kind, Field(description=note), *details]  # type: ignore[valid-type]
+        fields[_PREFIX + name] = described if default is ... else (described, default)
+    if takes_more := plan.type_of_more is not None:
+        fields["__pydantic_extra__"] = dict[str, plan.type_of_more]  # type: ignore[name-defined]
+    config = ConfigDict(extra="allow" if takes_more else "forbid", alias_generator=_unprefixed)
+    model = create_model("Arguments", __config__=config, **fields)
+    schema = model.model_json_schema(schema_generator=_WithoutTitles)
+    keys = ("properties", "required", "additionalProperties", "$defs")
+    return model, {"type": "object"} | {
+        key: schema[key] for key in keys if isinstance(schema.get(key), dict | list)
+    }
+
+
+# Tools are often closures, made anew for every episode.
+_cached_model = lru_cache(maxsize=256)(_model)

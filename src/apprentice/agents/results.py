@@ -1,0 +1,76 @@
+"""What a tool returns, as the text that the model reads."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import sqlite3
+from collections.abc import Iterable, Mapping, Set
+from datetime import date
+from enum import Enum
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from apprentice.chat.messages import shorten
+
+MAX_RESULT_CHARS = 1_000_000
+"""No more of a result is kept, even for a process reward to read."""
+
+
+def as_text(result: object) -> str:
+    """Text stays as it is, and anything else becomes JSON."""
+    text = _plain(result)
+    if not isinstance(result, str | bytes):
+        text = json.dumps(text, ensure_ascii=False)
+    # Tokenizers refuse lone surrogates.
+    return shorten(text, MAX_RESULT_CHARS).encode(errors="replace").decode()
+
+
+def _plain(value: Any) -> Any:
+    """Containers are walked here, since pydantic gives up on a whole result at one odd byte."""
+    if isinstance(value, Enum):
+        return _plain(value.value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float | date) and value != value:  # a table's missing number or time
+        return None
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="replace")
+    if isinstance(value, Mapping | sqlite3.Row):
+        return {_key(key): _plain(item) for key, item in dict(value).items()}
+    if isinstance(value, BaseModel):  # its own serializers apply
+        return _plain(to_jsonable_python(value, by_alias=False, fallback=_plain))
+    if dataclasses.is_dataclass(value):
+        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value) if f.repr}
+    for method in ("to_dict", "tolist"):  # pandas, NumPy and torch
+        if hasattr(value, method):
+            return _plain(getattr(value, method)())
+    if isinstance(value, Set):  # whose order differs from one process to the next
+        return sorted(map(_plain, value), key=repr)
+    if isinstance(value, Iterable):
+        return [_plain(item) for item in islice(value, MAX_RESULT_CHARS)]
+    return to_jsonable_python(value, fallback=_unknown)
+
+
+def _key(key: object) -> str:
+    plain = _plain(key)
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+
+
+def _unknown(value: object) -> Any:
+    """Its own text if it has one. The default text is only an address in memory."""
+    kind: Any = type(value)
+    if kind.__str__ is object.__str__ and kind.__repr__ in (
+        object.__repr__,
+        SimpleNamespace.__repr__,
+    ):
+        fields = getattr(value, "__dict__", {})
+        return _plain({name: item for name, item in fields.items() if not name.startswith("_")})
+    return str(value)
