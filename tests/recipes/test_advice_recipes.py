@@ -51,6 +51,13 @@ def test_productqa_reads_a_group_or_a_folder_of_them(groups):
         list(productqa.read_questions(groups.parent))
 
 
+def test_productqa_names_a_question_whose_answer_is_blank(groups):
+    file = groups / "hats" / "qa.jsonl"
+    file.write_text(file.read_text().replace('"Yes"', '" "'))
+    with pytest.raises(UserError, match="hats/fact_qa_0 has a blank"):
+        list(productqa.read_questions(file.parent))
+
+
 def test_a_reference_query_runs_and_compares_prices_as_numbers(groups):
     task = list(productqa.read_questions(groups / "hats"))[1]
     call, answer = productqa.recipe.demonstrate(task)

@@ -57,6 +57,8 @@ def _task(record: dict[str, Any], group: str, catalogue: str) -> Task:
     if task["asin"] not in opened(catalogue).products:
         raise ValueError(f"{task['id']} is about {task['asin']}, which metadata.json lacks")
     if record["type"] != "search_qa":
+        if not answer.strip():  # saying nothing would be right
+            raise ValueError(f"{task['id']} has a blank short_answer")
         lesson = _opening(extra.get("knowledge") or record["long_answer"])
         explanation = _opening(record["long_answer"])
         return task | {"answer": answer.strip(), "explanation": explanation, "lesson": lesson}

@@ -39,6 +39,7 @@ _AS_LATEX: list[tuple[str, Any]] = [
     (r"√ ?(?:\(([^()]*)\)|([\d.]*\w))", r"\\sqrt{\1\2}"),
     (r"(?<![\\a-zA-Z])(pi\b|(?:sqrt|sin|cos|tan|log|ln|exp)(?=\())", r"\\\1"),
     (r"\\sqrt\(([^()]*)\)", r"\\sqrt{\1}"),
+    ("∞", r"\\infty"),
     ("°", r"^{\\circ}"),
 ]
 _DELIMITED = r"\$\$.+?\$\$|(?<![\\\d])\$[^$\n]+\$(?!\d)|\\\(.+?\\\)|\\\[.+?\\\]|\\boxed\{.+\}"
@@ -50,7 +51,7 @@ _PROSE = re.compile(
     rf"{_WORD}|: |\d +\d|^[^a-z]*[\d}}](?: |(?=[a-z]{{2}}/)){_UNIT}\.?$",
     re.IGNORECASE,
 )
-_PIECE = rf"(?!{_WORD})(?:\([^()\n]*\)|\[[^\[\]\n]*\]|\{{[^{{}}\n]*\}}|[^\s$])+"
+_PIECE = rf"(?!{_WORD})(?:[(\[][^()\[\]\n]*[)\]]|\{{[^{{}}\n]*\}}|[^\s$])+"
 _JOINT = r" [-+*/^=<>≤≥\u00d7÷·±] | (?=\\(?![(\[]|boxed)|π)|(?<=\\cdot) |(?<=\\times) "
 _FORMULA = re.compile(
     rf"({_DELIMITED}|(?<=[\d}}] ){_UNIT}(?! [-+*/^=])|(?={_WORD})[^\s$]+)"
@@ -58,7 +59,7 @@ _FORMULA = re.compile(
     re.DOTALL | re.IGNORECASE,
 )
 """Its group is what stays as it is."""
-_READ_AS_IT_IS = re.compile(r"(?!.*\d, *-?[\d.]+[)\]]$)[\W\d]*+(?<![}∞])")
+_READ_AS_IT_IS = re.compile(r"(?!.*\d, *-?[\d.]+[)\]]$)[\W\d]*+(?<!})")
 """Plain arithmetic, but not a pair or an interval."""
 
 
