@@ -26,16 +26,20 @@ from apprentice.redaction import known_secrets, secrets_in
 from apprentice.runs.splitting import split_tasks
 from apprentice.settings import Settings
 from apprentice.tasks import Splits
+from apprentice.tasks.sources import is_table, records_in
 
 Record = dict[str, Any]
 DemonstratedReply = str | ToolCall | list[ToolCall]
 
 
 def _as_list(value: object) -> list[Any]:
+    if is_table(value):
+        return records_in(value)
     if isinstance(value, Mapping) or not isinstance(value, Iterable | os.PathLike):
         raise ValueError("give a list of JSON objects, or one or more files")
     items = [value] if isinstance(value, str | os.PathLike) else value
-    return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
+    parts = (records_in(item) if is_table(item) else [item] for item in items)
+    return [os.fspath(i) if isinstance(i, os.PathLike) else i for part in parts for i in part]
 
 
 def _differ(new: object, old: object) -> bool:

@@ -126,3 +126,13 @@ def test_an_evaluation_keeps_the_runs_split_under_another_seed(command, recipe_f
     scores = (json.loads(command("eval", out, "--json", "--set", f"seed={n}")[1]) for n in (0, 1))
     assert next(scores) == next(scores)
     assert "eval_share cannot change" in command("eval", out, "--set", "eval_share=0.5")[2]
+
+
+def test_a_data_frame_gives_tasks_and_half_an_emoji_names_its_task():
+    import pandas
+
+    assert asked(split(pandas.DataFrame(questions(9))).everything()) == asked(
+        split(questions(9)).everything()
+    )
+    with pytest.raises(UserError, match="Task 'odd'"):
+        split([{"id": "odd", "question": "Hi \ud83d"}, {}])

@@ -120,9 +120,9 @@ def test_records_of_different_shapes_come_back_unchanged(tmp_path):
             "t.json", b'[{"a":' + b"[" * 70 + b"]" * 70 + b"}]", "record 1: .* nest", id="nested"
         ),
         pytest.param("t.jsonl", b'{"a": "' + b"x" * 17_000_000, "line 1: .* at most", id="large"),
-        ("t.csv", b"q\ncaf\xe9", "not UTF-8"),
+        ("t.csv", "q\n中国的首都".encode("gbk"), "line 2: .* not UTF-8"),
         ("t.parquet", b"junk", "Cannot read"),
-        ("t.xlsx", b"", "must end in"),
+        ("t.xls", b"", "must end in"),
     ],
 )
 def test_a_bad_file_names_the_cause(tmp_path, name, content, cause):

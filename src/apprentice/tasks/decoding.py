@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import json
 import logging
 import re
 from collections.abc import Iterator
@@ -18,18 +17,9 @@ from apprentice.tasks.unpacking import check_unpacked_size, is_compressed, open_
 log = logging.getLogger(__name__)
 
 _SAMPLE_BYTES = 4_000_000
-_WIDE = ("utf-16-le", "utf-16-be")
-# Nearly any bytes are valid Windows-1252. These are candidates so that a file in one of them is
-# refused and not misread. On a short file they are too often a wrong guess to be read as such.
-_REFUSED = """cp874 cp932 cp949 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 gb18030 big5hkscs
-mac-roman""".split()
-_NOT_ASCII = re.compile(rb"[^\x01-\x7f]")
-# No Western word is spelt with these bytes: a file that has them is UTF-8, even if damaged.
-_UTF_8_CHARACTER = re.compile(
-    rb"[\xc2\xc3][\x80-\xbf] | \xe2\x80 | \xf0\x9f | \xed[\xa0-\xbf][\x80-\xbf]"
-    rb"| (?:[\xc4-\xef][\x80-\xbf]{1,2}){2}",
-    re.VERBOSE,
-)
+_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252".split()
+# Nearly any bytes are valid Windows-1252. Another script, or damaged UTF-8, then looks like this.
+_GARBLED = re.compile(r"[^\x00-\x7f]{4}|Ã[\xa0-\xbf]|â€|ðŸ|í[\xa0-\xbf]{2}")
 
 # A decoder reads ahead, so its own error would not tell the line. No valid text holds this mark.
 _UNDECODABLE = "\udcff"
@@ -69,6 +59,8 @@ class TextFile:
         with open_bytes(self.path) as file:
             text = TextIOWrapper(file, self.encoding, "apprentice.mark", newline="")
             for number, line in enumerate(iter(partial(text.readline, MAX_RECORD + 2), ""), 1):
+                if self.encoding == "cp1252":
+                    line = _GARBLED.sub(_UNDECODABLE, line, count=1)
                 if _UNDECODABLE in line:
                     raise self._undecodable(number, line)
                 yield number, line
@@ -76,7 +68,7 @@ class TextFile:
     def _undecodable(self, number: int, line: str) -> UserError:
         before = line.partition(_UNDECODABLE)[0][-30:]
         what = f"what follows {before!r}" if before else "its start"
-        name = self.encoding.removesuffix("-sig").upper()
+        name = "UTF-16" if "16" in self.encoding else "UTF-8"
         return UserError(
             f"{self.path}, line {number}: {what} is not {name} text. It is in "
             "another encoding, or is half of a character. Save the file as UTF-8."
@@ -84,26 +76,9 @@ class TextFile:
 
 
 def _encoding(head: bytes) -> str:
-    if (marked := json.detect_encoding(head)) != "utf-8":  # chardet distrusts a damaged file's mark
-        return marked
-    if not (first := _NOT_ASCII.search(head)):
-        return "utf-8"
     import chardet
 
-    sample = head[max(0, first.start() - 20) :]  # plain English before it would drown the evidence
-    ranked = chardet.detect_all(
-        sample,
-        ignore_threshold=True,
-        max_bytes=len(sample),
-        include_encodings=["utf-8", *_WIDE, "cp1252", *_REFUSED],
-        no_match_encoding=None,
-        compat_names=False,
+    found = chardet.detect(
+        head, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, compat_names=False
     )
-    if (best := ranked[0]["encoding"] or "utf-8") in ("utf-8", *_WIDE):
-        return best
-    # A few accents say little, so a narrow lead over the commonest code page is noise.
-    least = 0.9 * ranked[0]["confidence"] - 0.006
-    is_western = any(r["encoding"] == "cp1252" and r["confidence"] >= least for r in ranked)
-    # Code pages share many letters, so another's name may stand for the same text.
-    is_western |= sample.decode(best, "replace") == sample.decode("cp1252", "replace")
-    return "cp1252" if is_western and not _UTF_8_CHARACTER.search(sample) else "utf-8"
+    return found["encoding"] or "utf-8"

@@ -8,7 +8,7 @@ from typing import Any
 
 from apprentice.episode import TaskId
 from apprentice.errors import UserError
-from apprentice.tasks.sources import read_records
+from apprentice.tasks.sources import checked_record, read_records
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Task:
                 name = record.get("id") if ids_in_any_case else dict.get(record, "id")
                 name = len(tasks) if name in (None, "") else name
                 name = name if isinstance(name, int | str) else str(name)
+                if reader or not is_file:
+                    checked_record(record, f"Task {name!r}")
                 if name in tasks:
                     where = f" (the second is in {source})" if is_file else ""
                     raise UserError(f"Two tasks have the id {name!r}{where}.")
