@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import json
 import logging
 import re
 from collections.abc import Iterator
@@ -81,4 +82,4 @@ def _encoding(head: bytes) -> str:
     found = chardet.detect(
         head, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, compat_names=False
     )
-    return found["encoding"] or "utf-8"
+    return found["encoding"] or json.detect_encoding(head)  # damaged text, whose line is then named
