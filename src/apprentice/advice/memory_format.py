@@ -54,7 +54,7 @@ def run_served_from(file: Path) -> Run | None:
 
 def _hold_back_what_was_served(copy: sqlite3.Connection, run: Run) -> None:
     """What no checkpoint holds was taught for a caller, and may be that caller's alone."""
-    trained = {}
+    trained: dict[tuple[str, ...], int] = {}
     for folder in run.checkpoints().values():
         with suppress(sqlite3.Error), _reading(folder / MEMORY_FILE) as checkpoint:
             trained |= {tuple(content): n for n, *content in checkpoint.execute(_CONTENTS)}

@@ -9,7 +9,7 @@ import secrets
 import threading
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from functools import cache, partial
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from pydantic import BaseModel, ConfigDict
 from starlette.requests import Request
@@ -202,7 +202,7 @@ async def _take(path: str, request: Request) -> Response:
             session.refusal = error
             raise
         if other:
-            return await call(other.forward, path, given.model_dump())
+            return cast(Response, await call(other.forward, path, given.model_dump()))
         return await _complete(endpoint, request, asked)
     except (UserError, InfrastructureError) as error:
         session.fail(error)
