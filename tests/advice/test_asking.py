@@ -273,8 +273,8 @@ def test_a_model_that_insists_on_asking_is_not_scored_as_never_asking(make, monk
 
 async def solver_and_judge(policy, task):
     await policy.act([{"role": "user", "content": "Solve."}], role="solver")
-    await policy.act([{"role": "user", "content": "Judge."}], role="judge")
-    return 1.0
+    verdict = await policy.act([{"role": "user", "content": "Judge."}], role="judge")
+    return float(bool(verdict.text))
 
 
 def test_advice_on_the_way_is_paid_by_its_role_and_is_not_the_tasks_answer(one, monkeypatch, out):

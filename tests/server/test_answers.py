@@ -151,6 +151,18 @@ def test_a_draft_that_earns_a_reward_is_not_served(recipe, recipe_file, out, mon
         assert (content(ask(url, "Capital?")), graded) == ("Rome", [])
 
 
+def test_a_built_in_recipe_that_grades_every_step_is_served(model_folder, out, monkeypatch):
+    question = {"id": "q", "question": "Where?", "answer": "Rome", "aliases": [], "dataset": "d"}
+    tasks = [question | {"paragraphs": [["Italy", "It is in Rome."]], "evidence": [0]}]
+    searching = '<call>search {"query": "Italy"}'
+    advised.reply_with(monkeypatch, lambda text, _: "Rome" if "in Rome" in text else searching)
+    data = {"tasks": tasks, "eval_tasks": tasks}
+    recipe = apprentice.load_recipe("multihop").with_settings(model=model_folder, **data)
+    run = apprentice.train(recipe.with_settings(updates=0, imitation_examples=0), out)
+    with served(run, **data) as (url, _):
+        assert content(ask(url, "Where?")) == "Rome"
+
+
 def test_naming_the_answer_changes_nothing_in_training():
     graded.clear()
     assert scripted.episode(["b", "a"], agent=named_answer).outcome == 0 and graded == ["b"]
