@@ -173,11 +173,15 @@ def test_memory_can_be_switched_off_at_evaluation_on_the_same_tasks(make, asking
     assert set(asked) == {"secret0", "secret1"}
 
 
-def test_validation_plays_only_the_start_of_a_held_out_stream(make, asking):
+def test_validation_plays_only_the_start_of_a_held_out_stream(make, asking, out):
     streams = [task for who in "ab" for task in tasks(*SAME, prefix=who, who=who)]
     recipe = make(tasks=streams, eval_tasks=streams, stream_field="who", eval_every=1, eval_limit=2)
-    with advised.trainer(recipe) as trainer:
-        assert [task.id[1] for task in trainer._validation_tasks()] == ["0", "1"]
+
+    def paying_its_place(task):
+        return apprentice.ToolEnv(task["question"], outcome=lambda _: int(task["id"][1]))
+
+    run = apprentice.train(recipe.with_settings(env=paying_its_place, advice_cost=0), out)
+    assert run.validations[1] == [0, 1]
 
 
 @pytest.mark.parametrize("setting", ["question_field", "memory_scope", "stream_field"])

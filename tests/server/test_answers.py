@@ -54,7 +54,7 @@ async def draft_then_revise(policy, task):
 
 
 async def planner_and_solver(policy, task):
-    plan = await policy.act(user("Plan it."), role="planner")
+    plan = await policy.act([{"from": "human", "value": "Plan it."}], role="planner")
     solved = await policy.act(user(f"{plan.text}. Improve it."), role="solver")
     return grade(solved.message["content"], task["answer"])
 

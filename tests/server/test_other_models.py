@@ -87,16 +87,11 @@ def test_another_model_gets_its_requests_as_they_are_and_makes_no_step(judge, mo
         assert requests[-1] == ("Bearer its-own", {"model": name, "messages": user("q"), **options})
 
 
-def test_a_judge_that_is_down_gives_no_score_and_a_wrong_key_stops_the_run(judge):
-    def play(status):
-        agent = over_http(asking("mini", "judge", seed=status), other_models={"judge": judge[0]})
-        return scripted.episode(["a"], agent=agent)
-
-    assert [(e.outcome, e.error_type) for e in map(play, (429, 503))] == [
-        (None, "InfrastructureError")
-    ] * 2
-    with pytest.raises(UserError, match="judge failed"):
-        play(401)
+@pytest.mark.parametrize("status", [401, 429, 503])
+def test_a_judge_that_fails_gives_no_score(judge, status):
+    agent = over_http(asking("mini", "judge", seed=status), other_models={"judge": judge[0]})
+    episode = scripted.episode(["a"], agent=agent)
+    assert episode.outcome is None and "judge failed" in episode.error
 
 
 @pytest.mark.parametrize(

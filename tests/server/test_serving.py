@@ -265,6 +265,6 @@ def test_eval_compares_a_run_with_the_same_model_as_a_hosted_one(run, command, m
             server.terminate()
     ours, hosted = scores.values()
     assert ours["outcome"] == hosted["outcome"] > 0 and hosted["difference"]["n"] == 4
-    assert list(ours["metrics"]) == list(hosted["metrics"]) == ["pass@1", "pass@2", "pass@3"]
+    assert list(ours["metrics"]) == list(hosted["metrics"]) == ["best@1", "best@2", "best@3"]
     assert "Gain of" in table and code == 1 and "no model 'absent'" in error
     assert server.returncode == 0

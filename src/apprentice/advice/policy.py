@@ -11,9 +11,10 @@ from typing import Any
 
 from apprentice.advice.experts import Advice, Declined, Expert, Question, consult
 from apprentice.advice.memory import Entry
-from apprentice.agents.policy import LimitReached, Policy, Reply
+from apprentice.agents.policy import LimitReached, Policy, Reply, without_stalling
 from apprentice.agents.tool import Tool, ToolLike, schemas
 from apprentice.chat.messages import NOTE, ToolCall, ToolSchema, assistant_message, shorten
+from apprentice.chat.normalising import normalized
 from apprentice.chat.steering import Steering
 from apprentice.episode import REFLECTION, Consultation, Episode, Message
 from apprentice.errors import UserError
@@ -103,8 +104,9 @@ class AdvisedPolicy(Policy):
     ) -> Reply:
         """If the model asks, the reply's text is the expert's, and its step is the asking."""
         act = partial(super().act, role=role, state=state, uses_turn=uses_turn, steering=steering)
-        offered = self._with_expert(tools)
-        reply = await act(shown := self._with_note(messages, offered), tools=offered)
+        messages, offered = normalized(messages), self._with_expert(tools)
+        shown = await without_stalling(self._with_note, messages, offered)
+        reply = await act(shown, tools=offered)
         for earlier in self.episode.consultations:
             earlier.is_final = False
         if not (self.briefing.expert and uses_turn and (ask := _asking_in(reply))):
@@ -129,7 +131,7 @@ class AdvisedPolicy(Policy):
         self, messages: Sequence[Message], tools: Sequence[ToolLike | ToolSchema] = ()
     ) -> list[int]:
         offered = self._with_expert(tools)
-        return super().prompt_ids(self._with_note(messages, offered), offered)
+        return super().prompt_ids(self._with_note(normalized(messages), offered), offered)
 
     async def _take_advice(
         self,

@@ -16,6 +16,7 @@ from apprentice.agents.policy import Policy, Reply
 from apprentice.agents.tool import schemas
 from apprentice.agents.tool_env import ToolEnv
 from apprentice.chat.messages import ToolSchema
+from apprentice.chat.normalising import normalized
 from apprentice.episode import Message, Outcome
 from apprentice.errors import BrokenReference
 from apprentice.recipe import Recipe
@@ -155,6 +156,7 @@ class _Continuing:
     async def act(self, messages: Sequence[Message], **options: Any) -> Reply:
         deployed: Deployed = self._deployed
         deployed.tools[:] = schemas(options.get("tools", ()))
+        messages = normalized(messages)
         if deployed.earlier:
             messages = _joined(deployed.earlier, messages)
         deployed.unanswered += 1

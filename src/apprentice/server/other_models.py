@@ -7,9 +7,10 @@ from typing import Any
 
 from starlette.responses import Response
 
-from apprentice.errors import InfrastructureError, StopRun, UserError, require
-from apprentice.openai_client import PREFIX, client_options, without_key
+from apprentice.errors import StopRun, UserError, require
+from apprentice.openai_client import PREFIX, client_options, failure
 from apprentice.server.web import ApiError
+from apprentice.services import Service
 
 POLICY = "apprentice"
 
@@ -25,19 +26,18 @@ class OtherModel:
             target = self._openai.OpenAI(**client_options(name, None, None))
         if not isinstance(target, self._openai.OpenAI):
             raise UserError(f"other_models[{name!r}] must be 'openai:NAME' or an OpenAI client.")
-        self._name, self._client = name, target
+        self._name, self._client, self._service = name, target, Service(name, target.api_key)
 
     def forward(self, path: str, body: dict[str, Any]) -> Response:
         try:
             content = self._client.post(path, body=body | {"model": self._name}, cast_to=bytes)
         except self._openai.OpenAIError as error:
-            cause = f"{self._name} failed: {without_key(error, self._client.api_key)}"
-            status = getattr(error, "status_code", None)
-            if status in (401, 403, 404):
-                raise StopRun(cause) from None
-            if status in (400, 413, 422):  # what the policy wrote may be the reason
-                raise ApiError(status, cause) from None
-            raise InfrastructureError(cause) from None
+            fault = failure(self._service, error)
+            if getattr(error, "status_code", None) in (400, 413, 422):
+                # The agent may have another way to ask, or the policy's text may be the reason.
+                raise ApiError(400, str(fault)) from None
+            raise fault from None
+        self._service.answered()
         kind = "text/event-stream" if body.get("stream") else "application/json"
         return Response(content, media_type=kind)
 
