@@ -32,7 +32,7 @@ def played(run, rollouts, recipe, name, tasks, update=None, away=False, **change
             alone = [varied(t, is_away=True) for t in Advisor(recipe, tasks, None).brief(tasks)]
             episodes = rollouts.collect([alone], key=0, attempts=1, temperature=0, version=0)
         else:
-            episodes = evaluate(rollouts, tasks, 0, memories.at_start(recipe), name)
+            episodes = evaluate(rollouts, tasks, 0, memories.for_evaluation(recipe, None), name)
         write_episodes(file, episodes)
     return list(read_episodes(file))
 

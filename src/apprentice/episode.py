@@ -80,7 +80,7 @@ class Step:
     called: list[str] = field(default_factory=list)
     """The names of the tools in its well-formed calls."""
     malformed: int = 0
-    """How many of its calls could not be read."""
+    """How many of its calls could not be read, or did not fit their tools."""
     message: Message | None = None
     """The reply as a message. Steps of format 1 have none."""
     place: int = 0

@@ -22,11 +22,6 @@ def client_options(model: str, base_url: str | None, api_key: str | None) -> dic
     return {"base_url": base_url, "api_key": key or _NO_KEY}
 
 
-def without_key(error: Exception, key: str) -> str:
-    """Servers quote a key that they refuse, and errors are kept in the run."""
-    return first_line(error).replace(key, "[key]")
-
-
 def failure(service: Service, error: Exception) -> Exception:
     """What to raise for one of the client's errors."""
     cause, response = first_line(error), getattr(error, "response", None)

@@ -219,7 +219,7 @@ class Recipe(Settings):
             idle["importance_cap"] = "every sample is fresh"
         if not self.memory:
             idle |= dict.fromkeys(_MEMORY_SETTINGS, "memory is off")
-        if self.memory and not (self.expert or self.start_memory):
+        if self.memory and not (self.expert or self.start_memory or self.start_from):
             idle["memory"] = "no expert or start_memory fills it"
         if self.expert and self.scale_advantages and "scale_advantages" in self.model_fields_set:
             yield "scale_advantages has no effect: with an expert it would hide the cost of advice."

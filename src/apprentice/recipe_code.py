@@ -40,9 +40,9 @@ def run_file(file: Path, source: bytes, has_neighbours: bool) -> object:
 def _import_from(folder: Path) -> None:
     """Two projects may each have a `grading.py`, and each recipe must get its own."""
     for name, module in list(sys.modules.items()):
-        origin = getattr(getattr(module, "__spec__", None), "origin", None)
+        origin = getattr(getattr(module, "__spec__", None), "origin", None) or ""
         for other, earlier in _folders.items() if origin else ():
-            if other != folder and name not in earlier and origin in map(str, _files(other, name)):
+            if other != folder and name not in earlier and Path(origin) in _files(other, name):
                 del sys.modules[name]
                 _forget_namespace(name.partition(".")[0])
     _folders.setdefault(folder, set(sys.modules))

@@ -12,7 +12,8 @@ from typing import Any
 from apprentice.advice.experts import Advice, Declined, Expert, Question, consult
 from apprentice.advice.memory import Entry
 from apprentice.agents.policy import LimitReached, Policy, Reply, without_stalling
-from apprentice.agents.tool import Tool, ToolLike, schemas
+from apprentice.agents.tool import Tool, ToolLike, as_tool, schemas
+from apprentice.chat.json_schema import parameters_of
 from apprentice.chat.messages import NOTE, ToolCall, ToolSchema, assistant_message, shorten
 from apprentice.chat.normalising import normalized
 from apprentice.chat.steering import Steering
@@ -105,7 +106,7 @@ class AdvisedPolicy(Policy):
         """If the model asks, the reply's text is the expert's, and its step is the asking."""
         act = partial(super().act, role=role, state=state, uses_turn=uses_turn, steering=steering)
         messages, offered = normalized(messages), self._with_expert(tools)
-        shown = await without_stalling(self._with_note, messages, offered)
+        shown = await without_stalling(self._with_note, messages, schemas(offered))
         reply = await act(shown, tools=offered)
         for earlier in self.episode.consultations:
             earlier.is_final = False
@@ -120,7 +121,7 @@ class AdvisedPolicy(Policy):
                 self.briefing = replace(self.briefing, is_away=True)
         # First it is told, and then it gets the prompt of a recipe without an expert.
         told = [*shown, ask.result(f"{AWAY} Answer yourself.")]
-        for prompt, own_tools in ((told, offered), (list(messages), schemas(tools))):
+        for prompt, own_tools in ((told, offered), (list(messages), tools)):
             self.turns_left += 1
             reply = await act(prompt, tools=own_tools)
             if ASK.name not in message_text(reply.message):
@@ -137,7 +138,7 @@ class AdvisedPolicy(Policy):
         self,
         messages: Sequence[Message],
         shown: list[Message],
-        tools: list[ToolSchema],
+        tools: Sequence[ToolLike | ToolSchema],
         asking: Reply,
         call: ToolCall,
     ) -> Reply:
@@ -154,10 +155,12 @@ class AdvisedPolicy(Policy):
         if self.briefing.bonus and record is self.episode.consultations[0]:
             asking.reward(self.briefing.bonus, "memory")
         answer = assistant_message(advice.answer)
-        self.episode.messages = deepcopy([*self.as_shown(shown, tools), result, answer])
+        self.episode.messages = deepcopy([*self.as_shown(shown, schemas(tools)), result, answer])
         return Reply(advice.answer, [], answer, asking.step)
 
-    async def _reflect(self, messages: list[Message], tools: list[ToolSchema]) -> str:
+    async def _reflect(
+        self, messages: list[Message], tools: Sequence[ToolLike | ToolSchema]
+    ) -> str:
         self.turns_left += 1  # asking may have used the last turn
         try:
             lesson = await super().act(messages, tools=tools, role=REFLECTION, uses_turn=False)
@@ -170,13 +173,16 @@ class AdvisedPolicy(Policy):
             return ""
         return lesson.text.strip()
 
-    def _with_expert(self, tools: Sequence[ToolLike | ToolSchema]) -> list[ToolSchema]:
-        own = schemas(tools)
-        if self.briefing.expert and any(t.get("function", t)["name"] == ASK.name for t in own):
+    def _with_expert(self, tools: Sequence[ToolLike | ToolSchema]) -> list[ToolLike | ToolSchema]:
+        """Functions stay functions, whose arguments are checked more leniently than a schema's."""
+        own = [tool if isinstance(tool, dict) else as_tool(tool) for tool in tools]
+        if self.briefing.expert and parameters_of(ASK.name, schemas(own)) is not None:
             raise UserError(f"A recipe with an expert cannot have its own tool {ASK.name}.")
-        return [*own, ASK.schema] if self.briefing.expert else own
+        return [*own, ASK.schema] if self.briefing.expert else [*own]
 
-    def _with_note(self, messages: Sequence[Message], tools: list[ToolSchema]) -> list[Message]:
+    def _with_note(
+        self, messages: Sequence[Message], tools: Sequence[ToolLike | ToolSchema]
+    ) -> list[Message]:
         """The note stays where it first stood, so that a growing conversation keeps its prefix."""
         if self._note_at < 0:
             self._note_at = len(messages) - 1

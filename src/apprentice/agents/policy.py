@@ -12,7 +12,7 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from apprentice.agents.calling import EndsEpisode
-from apprentice.agents.tool import ToolLike, schemas
+from apprentice.agents.tool import ToolLike, schemas, with_errors
 from apprentice.chat.conversation import Conversation, Prompt, Untokenized
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.length import SMALL, size_of
@@ -141,14 +141,16 @@ class Policy:
         step.role, step.text = role, parsed.text
         step.message, step.place = deepcopy(parsed.message), len(turn.messages)
         step.called = [call.name for call in parsed.calls if not call.error]
-        step.malformed = len(parsed.calls) - len(step.called)
+        # The message keeps a call with bad arguments, so an HTTP client still gets it as a call.
+        calls = with_errors(parsed.calls, tools) if steering.checks_calls else parsed.calls
+        step.malformed = sum(bool(call.error) for call in calls)
         step.state = digest(prompt.ids if state is None else state)
         # Concurrent turns finish in any order, and are recorded in the order they were asked.
         self._steps[turn.index] = step
         self.episode.steps = [self._steps[index] for index in sorted(self._steps)]
         if step is self.episode.steps[-1]:
             self.episode.messages = [*turn.messages, deepcopy(parsed.message)]
-        return Reply(parsed.text, parsed.calls, parsed.message, step)
+        return Reply(parsed.text, calls, parsed.message, step)
 
     async def _fit(self, messages: Sequence[Message], tools: list[ToolSchema], room: int) -> Prompt:
         conversation, loop = self._conversation, asyncio.get_running_loop()

@@ -14,6 +14,7 @@ from apprentice.chat.messages import NOTE, Parsed, ToolSchema, shorten
 from apprentice.chat.normalising import normalized
 from apprentice.chat.parts import BadMessage
 from apprentice.chat.screen import Screen
+from apprentice.chat.syntaxes import with_arguments_as_objects
 from apprentice.chat.turns import arranged
 from apprentice.episode import Message
 
@@ -93,7 +94,9 @@ class Conversation:
             start -= 1
         turn = prompt_ids[start:] + self.chat.body(action_ids)
         if action_ids and len(turn) > len(prompt_ids) - start:
-            self._sampled[template.decode(turn)].append((prompt_ids, turn))
+            text = template.decode(turn)
+            for spelling in {text, with_arguments_as_objects(text)}:
+                self._sampled[spelling].append((prompt_ids, turn))
         parsed = self.chat.parse(prompt_ids, action_ids, tools, self._calls)
         self._calls += len(parsed.calls)
         return parsed

@@ -23,6 +23,8 @@ class Steering:
     stop: Sequence[str] = ()
     must_call: Sequence[str] = ()
     """The reply calls a tool: the one that is named, or with several names, any."""
+    checks_calls: bool = True
+    """An HTTP client checks them itself, and a pattern in its schema could stall other callers."""
 
     def opening(self, chat: ChatFormat, tools: Sequence[ToolSchema]) -> list[int]:
         """The ids that every reply of the demanded kind begins with."""

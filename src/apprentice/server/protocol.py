@@ -120,6 +120,7 @@ class ChatRequest(BaseModel):
             self.max_completion_tokens or self.max_tokens,
             [self.stop] if isinstance(self.stop, str) else self.stop or [],
             [tool.function.name for tool in tools if isinstance(tool, _Tool)],
+            checks_calls=False,
         )
 
     def penalties(self) -> list[str]:

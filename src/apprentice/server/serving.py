@@ -14,6 +14,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from apprentice.errors import UserError
+from apprentice.runs.reopening import overridden, recipe_of
 from apprentice.runs.run import Run
 from apprentice.runs.writer import claimed
 from apprentice.server.completions import model_list, new_id, respond
@@ -25,7 +26,6 @@ from apprentice.server.service import Service
 from apprentice.server.web import api_key, application, read
 from apprentice.settings import FIXED_BY_TRAINING
 from apprentice.training import memories
-from apprentice.training.scoring import overridden, recipe_of
 from apprentice.training.setup import ready_to_script, with_model
 
 

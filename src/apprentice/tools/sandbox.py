@@ -12,6 +12,7 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from apprentice.agents.queues import in_turn
+from apprentice.agents.tool import idempotent
 from apprentice.errors import InfrastructureError, UserError
 from apprentice.tools.confinement import (
     INSTALL,
@@ -77,6 +78,7 @@ class Sandbox:
         except InfrastructureError as error:
             raise UserError(f"{error} {INSTALL} It needs user namespaces.") from None
 
+    @idempotent
     def python(self, code: str) -> str:
         """Run Python and show what it prints."""
         ran = self.run(code)

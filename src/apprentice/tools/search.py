@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from apprentice.agents.tool import idempotent
 from apprentice.tools.documents import Passage
 from apprentice.tools.indexes import Index
 from apprentice.tools.words import cut, phrase
@@ -42,6 +43,7 @@ class Searcher:
             ranked.sort(key=lambda passage: not passage.is_named_in_phrase(read))
         return ranked[: self.passages]
 
+    @idempotent
     def search(self, query: str) -> str:
         """Search the documents."""
         found = self.find(query)

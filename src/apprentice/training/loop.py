@@ -58,7 +58,11 @@ class Trainer:
         self.rig, self.failures = rig, FailureWatch(self.recipe.max_unscored)
         rig.sampler_is_behind = True
         self.tasks = training_order(splits.train, self.recipe)
-        self.advisor = Advisor(self.recipe, splits.train, memories.at_start(self.recipe))
+        # A resumed run takes its memory from its checkpoint.
+        starting = memories.for_evaluation(self.recipe, None) if self.recipe.run_folder else None
+        self.advisor = Advisor(
+            self.recipe, splits.train, starting or memories.at_start(self.recipe)
+        )
         self.curriculum: Curriculum | None = None
         self.updates = self.tasks_drawn = 0
         self.last_episodes: list[Episode] = []

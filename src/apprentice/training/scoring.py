@@ -12,7 +12,7 @@ from apprentice.errors import UserError
 from apprentice.openai_client import PREFIX
 from apprentice.recipe import Recipe
 from apprentice.runs.plot import plot_cost_curve
-from apprentice.runs.reopening import as_trained, overridden, recipe_of
+from apprentice.runs.reopening import as_trained, overridden
 from apprentice.runs.run import Run
 from apprentice.tasks import Splits, Task
 from apprentice.training import memories
@@ -32,9 +32,6 @@ class Scored:
     splits: Splits
 
 
-__all__ = ["overridden", "recipe_of"]
-
-
 def evaluate_recipe(
     recipe: Recipe, overrides: Mapping[str, Any], k: int = 0, splits: Splits | None = None
 ) -> Scored:
@@ -47,7 +44,9 @@ def evaluate_recipe(
             start_from_earlier_run(recipe, rollouts.load)
 
         def play(name: str, attempt: int | None = None) -> list[Episode]:
-            return evaluate(rollouts, tasks, 0, memories.at_start(rollouts.recipe), name, attempt)
+            return evaluate(
+                rollouts, tasks, 0, memories.for_evaluation(rollouts.recipe, None), name, attempt
+            )
 
         episodes = play("the model")
         score = _with_pass_at_k(summarize(episodes), play, k)
