@@ -31,7 +31,8 @@ def test_the_readmes_recipe_is_short_and_trains(tmp_path, model_folder, out):
     )
     assert (scripted.results(solved), solved.outcome) == (["37"], 1)
     run = apprentice.train(recipe.with_settings(model=model_folder, updates=1), out)
-    assert (run.summary["after"]["n"], run.metrics[0]["unscored"]) == (20, 0)
+    held_out = len(recipe.split_tasks().evaluation)
+    assert (run.summary["after"]["n"], run.metrics[0]["unscored"]) == (held_out, 0)
 
 
 def test_the_example_environment_plays():
