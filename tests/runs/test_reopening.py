@@ -58,7 +58,7 @@ def test_two_projects_each_get_their_own_modules(project, command):
 def test_a_copied_project_uses_its_own_files(project, command, tmp_path):
     original = project("a", 2)
     shutil.copytree(original, tmp_path / "copy")
-    (original / "grading.py").write_text("PAY = 100")
+    (original / "recipe.py").write_text(RECIPE.replace("grading.PAY", "100"))
     assert outcome(command, "copy/runs/one") == 4
 
 

@@ -69,10 +69,12 @@ def test_a_curriculum_with_batches_under_way_resumes_on_the_same_tasks(recipe, t
 
     turns = defaultdict(itertools.count)
     tasks = [{"id": n, "level": n % 2} for n in range(200)]
-    settings = {"curriculum": True, "curriculum_field": "level", "max_staleness": 2, "updates": 8}
-    recipe = recipe.with_settings(env=env, tasks=tasks, group_size=2, max_turn_tokens=1, **settings)
+    settings = {"curriculum": True, "curriculum_field": "level", "max_staleness": 2, "updates": 5}
+    recipe = recipe.with_settings(
+        env=env, tasks=tasks, group_size=2, tasks_per_update=6, max_turn_tokens=1, **settings
+    )
     whole = apprentice.train(recipe, tmp_path / "whole")
-    apprentice.train(recipe.with_settings(updates=4), tmp_path / "parts")
+    apprentice.train(recipe.with_settings(updates=2), tmp_path / "parts")
     assert tasks_of(apprentice.train(recipe, tmp_path / "parts")) == tasks_of(whole)
 
 
