@@ -412,3 +412,11 @@ def test_records_in_memory_are_checked_like_those_of_files(make, cause):
 def test_a_frames_columns_of_one_name_are_refused():
     with pytest.raises(UserError, match="same name"):
         sources.records_in(pd.DataFrame([[1, 2]], columns=["a", "a"]))
+
+
+def test_a_long_plain_start_is_read_as_utf_8(read, caplog):
+    assert (
+        read("t.csv", "q\n" + f"{'plain ' * 200}\n" * 4000 + "£5 at 20°C\n")[-1]["q"]
+        == "£5 at 20°C"
+    )
+    assert not caplog.text

@@ -18,7 +18,7 @@ from apprentice.tasks.unpacking import check_unpacked_size, is_compressed, open_
 log = logging.getLogger(__name__)
 
 _SAMPLE_BYTES = 4_000_000
-_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252".split()
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252".split()
 # Nearly any bytes are valid Windows-1252. Another script, or damaged UTF-8, then looks like this.
 _GARBLED = re.compile(r"[^\x00-\x7f]{4}|Ã[\xa0-\xbf]|â€|ðŸ|í[\xa0-\xbf]{2}")
 
@@ -82,4 +82,5 @@ def _encoding(head: bytes) -> str:
     found = chardet.detect(
         head, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, compat_names=False
     )
-    return found["encoding"] or json.detect_encoding(head)  # damaged text, whose line is then named
+    # With none, the text is damaged, and reading names the line. ASCII may go on as UTF-8.
+    return (found["encoding"] or json.detect_encoding(head)).replace("ascii", "utf-8")
