@@ -45,13 +45,13 @@ class Answer:
 def exact_match(answer: str, reference: Reference) -> float:
     """1 if the answer differs from a reference only in its spelling, and otherwise 0."""
     given = Answer(answer)
-    return float(any(given.matches(Answer(wanted)) for wanted in references(reference)))
+    return float(any(given.matches(Answer(wanted)) for wanted in references(reference, answer)))
 
 
 def f1(answer: str, reference: Reference) -> float:
     """The overlap in words with the closest reference. Yes and no get no partial credit."""
     given = Answer(answer)
-    return max(given.overlap(Answer(wanted)) for wanted in references(reference))
+    return max(given.overlap(Answer(wanted)) for wanted in references(reference, answer))
 
 
 def word_f1(given: Sequence[str], wanted: Sequence[str]) -> float:

@@ -82,7 +82,7 @@ _equal = lru_cache(maxsize=4096)(_verifier.equal)
 
 def math_match(answer: str, reference: Reference) -> float:
     """1 if the answer's final expression equals a reference. After 5 seconds it is 0."""
-    for wanted in references(reference):
+    for wanted in references(reference, answer):
         with suppress(TimeoutError):
             if _equal(answer, wanted):
                 return 1.0

@@ -14,15 +14,26 @@ Reference = str | float | Iterable[Any]
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 
 
-def references(reference: object) -> list[str]:
+class Placeholder(str):
+    """Stands where the right answer is not known, as for a served question."""
+
+    def for_grading(self, answer: str) -> str:
+        """What to compare the answer with."""
+        raise NotImplementedError
+
+
+def references(reference: object, answer: str = "") -> list[str]:
     """Each right answer as text. Of several, a blank one is an alias that was left unfilled."""
-    texts = [text for text in _texts(reference) if text.translate(_INVISIBLE).strip()]
+    texts = [t.for_grading(answer) if isinstance(t, Placeholder) else t for t in _texts(reference)]
+    texts = [text for text in texts if text.translate(_INVISIBLE).strip()]
     if not texts:
         raise BrokenReference(f"the reference answer is empty ({reference!r:.60})")
     return texts
 
 
 def _texts(reference: object) -> list[str]:
+    if isinstance(reference, Placeholder):
+        return [reference]
     if isinstance(reference, Mapping):
         if "target" not in reference:
             raise BrokenReference(f"a reference is text, a number or a list, not {reference!r:.60}")

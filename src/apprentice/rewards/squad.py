@@ -18,14 +18,14 @@ _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 
 def squad_exact_match(answer: str, reference: Reference) -> float:
     """1 if the answer is a reference but for case, punctuation and articles, and otherwise 0."""
-    wanted = [_words(text) for text in references(reference)]
+    wanted = [_words(text) for text in references(reference, answer)]
     return float(bool(answer.strip()) and _words(answer) in wanted)
 
 
 def squad_f1(answer: str, reference: Reference) -> float:
     """The overlap in words with the closest reference. Yes and no get no partial credit."""
     given = _words(answer)
-    return max(word_f1(given, _words(text)) for text in references(reference))
+    return max(word_f1(given, _words(text)) for text in references(reference, answer))
 
 
 def _words(text: str) -> list[str]:
