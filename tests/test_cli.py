@@ -48,7 +48,8 @@ def test_check_warns_of_real_calls_and_exits_1_on_a_fault(command, recipe_file, 
     assert "Fault: The grader pays for a long irrelevant answer" in shown and "glaciers" in shown
     settings = ["--set", f"model={model_folder}", "--set", "eval_limit=2"]
     (recipe_file.parent / "sound.py").write_text(SOUND)
-    assert command("check", "sound.py", *settings)[0] == 0
+    code, shown, _ = command("check", "sound.py", *settings)
+    assert code == 0 and re.search(r"the right answer +1.00 +1.00 +3", shown)
 
 
 def test_a_run_made_from_python_takes_its_recipe_as_an_option(command, recipe, recipe_file, out):

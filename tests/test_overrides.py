@@ -1,5 +1,7 @@
 """`--set` reads a value as its setting's type."""
 
+from typing import Literal
+
 import pytest
 
 from apprentice import Recipe, UserError
@@ -8,6 +10,7 @@ from apprentice.recipe_file import parse_overrides
 
 class Own(Recipe):
     marker: str = ""
+    level: Literal[1, 2] = 1
     note: str | None = "x"
     weights: dict[str, float] = {"a": 1}  # noqa: RUF012
     sizes: list[int] = [1]  # noqa: RUF012
@@ -20,6 +23,7 @@ class Own(Recipe):
         ("marker=[INST]", "[INST]"),
         ("marker=[1, 2]", "[1, 2]"),
         ("marker=Answer: ", "Answer: "),
+        ("level=2", 2),
         ("note=none", None),
         ('note="none"', "none"),
         ("note=a,b", "a,b"),

@@ -26,7 +26,10 @@ def read_as(annotation: Any, text: str) -> Any:
         with suppress(ValueError):
             readings.append(json.loads(bare))
     parts = [part.strip() for part in bare.split(",") if part.strip()]
-    for reading in (*readings, str(text), bare, *[parts] * (not bare.startswith(("[", "{")))):
+    readings += [str(text), bare, *[parts] * (not bare.startswith(("[", "{")))]
+    with suppress(ValueError):
+        readings.append(json.loads(bare))  # as for a choice among numbers
+    for reading in readings:
         with suppress(ValidationError):
             adapter.validate_python(reading)
             return reading

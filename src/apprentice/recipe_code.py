@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 import importlib.util
 import sys
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from apprentice.errors import UserError
@@ -15,16 +17,36 @@ from apprentice.recipe import SOURCE_SETTINGS
 from apprentice.seeds import digest
 from apprentice.settings import Settings
 
-_folders: dict[Path, set[str]] = {}
-"""Each recipe's folder, with the modules that had been imported before it was first used."""
+
+@dataclass
+class _Project:
+    """The folder of a recipe that this process has loaded."""
+
+    roots: list[str]
+    """The folder, and what its recipes have added to the import path."""
+    earlier: set[str] = field(default_factory=lambda: set(sys.modules))
+    loaded: float = 0.0
+
+    def modules(self) -> dict[str, Path]:
+        origins = {
+            name: Path(getattr(getattr(sys.modules[name], "__spec__", None), "origin", None) or "")
+            for name in sys.modules.keys() - self.earlier
+        }
+        return {
+            name: origin
+            for name, origin in origins.items()
+            if any(origin in _files(Path(root), name) for root in self.roots)
+        }
+
+
+_projects: dict[Path, _Project] = {}
 
 
 def run_file(file: Path, source: bytes, has_neighbours: bool) -> object:
     spec = importlib.util.spec_from_file_location(f"recipe_{digest(str(file))}", file)
     if spec is None:
         raise UserError(f"{file} is not a Python file, so it cannot be a recipe.")
-    if has_neighbours:
-        _import_from(file.parent)
+    project, known = _enter(file.parent) if has_neighbours else _Project([]), list(sys.path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
         # Not through the loader, whose bytecode cache misses an edit made within a second.
@@ -34,20 +56,25 @@ def run_file(file: Path, source: bytes, has_neighbours: bool) -> object:
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
         kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
         raise UserError(f"{file}{lines[-1] if lines else ''}: {kind}{error}") from error
+    project.roots += [entry for entry in sys.path if entry not in {*known, *project.roots}]
     return module
 
 
-def _import_from(folder: Path) -> None:
-    """Two projects may each have a `grading.py`, and each recipe must get its own."""
-    for name, module in list(sys.modules.items()):
-        origin = getattr(getattr(module, "__spec__", None), "origin", None) or ""
-        for other, earlier in _folders.items() if origin else ():
-            if other != folder and name not in earlier and Path(origin) in _files(other, name):
-                del sys.modules[name]
-                _forget_namespace(name.partition(".")[0])
-    _folders.setdefault(folder, set(sys.modules))
-    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+def _enter(folder: Path) -> _Project:
+    """Two projects may each have a `grading.py`. A recipe gets its own, as it is now."""
+    for other, project in _projects.items():
+        files = project.modules()
+        edited = [f for f in files.values() if f.exists() and f.stat().st_mtime > project.loaded]
+        for file in edited:  # its bytecode would miss an edit made within a second
+            Path(importlib.util.cache_from_source(str(file))).unlink(missing_ok=True)
+        for name in files if edited or other != folder else ():
+            sys.modules.pop(name, None)
+            _forget_namespace(name.partition(".")[0])
+    project = _projects.setdefault(folder, _Project([str(folder)]))
+    project.loaded, roots = time.time(), project.roots[::-1]
+    sys.path[:] = [*roots, *(entry for entry in sys.path if entry not in roots)]
     importlib.invalidate_caches()
+    return project
 
 
 def _forget_namespace(package: str) -> None:
@@ -60,7 +87,8 @@ def code_digest(file: Path, source: bytes) -> str:
     """Of a recipe and the files beside it that it imports, without comments or plain settings."""
     trees, waiting = {file: ast.parse(source)}, [file]
     while waiting:
-        for found in _imported(trees[own := waiting.pop()], own, file.parent):
+        own, roots = waiting.pop(), map(Path, _projects[file.parent].roots)
+        for found in (path for root in roots for path in _imported(trees[own], own, root)):
             if found not in trees:
                 with suppress(OSError, SyntaxError, ValueError):
                     trees[found] = ast.parse(found.read_bytes())

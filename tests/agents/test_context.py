@@ -87,3 +87,23 @@ def test_a_context_that_fills_early_is_summarized_with_every_turn_read_whole(rol
     summarized = "".join(prompt for prompt in shown if SUMMARY_REQUEST in prompt)
     assert played.ending is Ending.FINISHED and "shortened" not in "".join(shown)
     assert all(f"page {number} " in summarized + shown[-1] for number in range(6))
+
+
+def test_running_out_is_charged_to_the_last_turn_and_not_to_a_summary_after_it():
+    class Endless(Env):
+        messages = ({"role": "user", "content": "Go."},)
+
+        def reset(self):
+            return list(self.messages)
+
+        def step(self, reply):
+            last = "x" * 5000 if len(self.messages) > 1 else "On."
+            self.messages += (reply.message, {"role": "user", "content": last})
+            return Transition(list(self.messages))
+
+        def limit_rewards(self, ending):
+            return {"limit": -1}
+
+    played = episode(["a"], env=lambda _: Endless(), context="summarize", context_turns=1)
+    assert played.ending == Ending.OUT_OF_CONTEXT
+    assert [step.rewards for step in played.steps] == [{}, {"limit": -1}, {}]

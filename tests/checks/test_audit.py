@@ -226,7 +226,7 @@ def test_a_grader_that_never_pays_is_found(checked):
     assert finding.kind == "never pays" and finding.episodes[0].steps[-1].text in CITIES
 
 
-@pytest.mark.parametrize("broken", [float("nan"), "", None])
+@pytest.mark.parametrize("broken", [float("nan"), "", None, []])
 @pytest.mark.parametrize("grade", [strict, lambda a, t: a == str(t["answer"]) != ""])
 def test_tasks_without_an_answer_are_found(checked, broken, grade):
     tasks = [task | {"answer": broken} if task["id"] % 2 else task for task in TASKS]
@@ -239,3 +239,11 @@ def test_a_model_whose_every_call_is_malformed_is_found(model_folder, monkeypatc
     advised.reply_with(monkeypatch, lambda *_: reply)
     recipe = Recipe(model=model_folder, tasks=TASKS, eval_tasks=HELD_OUT, env=env(), max_turns=2)
     assert [finding.kind for finding in audit(recipe, 1, True).findings] == ["malformed calls"]
+
+
+def test_answers_are_written_as_the_demonstrator_writes_them(checked):
+    def grade(answer, task):
+        return answer.startswith("CITY=") and task["answer"] in answer
+
+    result = checked(env=env(grade), demonstrator=lambda task: [f"CITY={task['answer']}"])
+    assert [finding.kind for finding in result.findings] == ["many answers at once"]

@@ -102,3 +102,36 @@ def test_every_command_takes_a_new_path(project, command, tmp_path):
     assert command("export", run, "exported", *moved[:2])[0] == 0
     assert outcome(command, run, *moved) == 4
     assert command("train", "a/recipe.py", "--out", run, "--set", "updates=2", *moved)[0] == 0
+
+
+def test_modules_in_a_folder_that_the_recipe_adds_are_its_own_too(project, command):
+    for name, pay in (("a", 2), ("b", 3)):
+        folder = project(name, 1)
+        (folder / "src").mkdir()
+        (folder / "src/rules.py").write_text(f"PAY = {pay}")
+        adding = f"import sys\nsys.path.append({str(folder / 'src')!r})\nimport rules as grading"
+        (folder / "recipe.py").write_text(RECIPE.replace("import grading", adding))
+        command("train", folder / "recipe.py", "--out", folder / "runs/one")
+    scores = json.loads(command("eval", "--json", "a/runs/one", "b/runs/one")[1])
+    assert [score["outcome"] for score in scores.values()] == [2, 3]
+    (folder / "src/rules.py").write_text("PAY = 4")
+    assert "--recipe" in command("eval", "b/runs/one")[2]
+
+
+def test_a_finished_run_is_scored_again_by_an_edited_module(project):
+    folder = project("a", 1)
+    (folder / "grading.py").write_text("PAY = 5")
+    summary = apprentice.train(
+        apprentice.load_recipe(folder / "recipe.py"), folder / "runs/one"
+    ).summary
+    assert (summary["before"]["outcome"], summary["after"]["outcome"]) == (5, 5)
+
+
+def test_held_out_tasks_that_came_from_python_are_asked_for(recipe_file, command, out):
+    recipe_file.write_text(
+        recipe_file.read_text() + "recipe = recipe.with_settings(eval_tasks=None)"
+    )
+    apprentice.train(
+        apprentice.load_recipe(recipe_file).with_settings(eval_tasks=[{"question": "a"}]), out
+    )
+    assert "Set eval_tasks" in command("eval", out)[2]

@@ -42,9 +42,10 @@ def test_few_tasks_give_the_share_asked_for_and_many_keep_their_sides():
     assert asked(before.evaluation) == asked(after.evaluation) & asked(before.everything())
 
 
-def test_copies_stay_on_one_side():
+@pytest.mark.parametrize("name", ["id", "task_id", "UUID"])
+def test_copies_stay_on_one_side(name):
     copies = [{"question": t["question"].upper() + " ", "answer": "other"} for t in questions(40)]
-    tasks = [task | {"id": n} for n, task in enumerate(questions(40) * 2 + copies)]
+    tasks = [task | {name: n} for n, task in enumerate(questions(40) * 2 + copies)]
     splits = split(tasks, eval_every=1)
     assert len(splits.evaluation) == 12
     assert not asked(splits.train) & asked(splits.evaluation + splits.validation)
@@ -87,6 +88,9 @@ def test_validation_after_a_run_that_trained_on_everything_takes_held_out_tasks(
     first = apprentice.train(recipe.with_settings(eval_tasks=questions(4, 30)), tmp_path / "a")
     again = recipe.with_settings(start_from=first.path, eval_tasks=questions(4, 30), eval_every=1)
     assert [len(side) for side in vars(again.split_tasks()).values()] == [20, 2, 2, 0]
+    second = apprentice.train(again, tmp_path / "b")
+    others = again.with_settings(eval_tasks=questions(4, 60)).of_run(second.path)
+    assert len(others.split_tasks().evaluation) == 4
     with pytest.raises(UserError, match="trained on all these tasks"):
         again.with_settings(eval_tasks=None).split_tasks()
 

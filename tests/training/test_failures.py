@@ -1,6 +1,7 @@
 """Whose fault a failed episode is, in training and in scores."""
 
 import asyncio
+import errno
 import json
 import sqlite3
 import subprocess
@@ -82,6 +83,7 @@ def test_a_failure_that_the_model_caused_counts(recipe, out, error):
         caused_by(ConnectionResetError()),
         ExceptionGroup("tasks", [caused_by(TimeoutError())]),
         sqlite3.OperationalError("database is locked"),
+        OSError(errno.ENETUNREACH, "Network is unreachable"),
         status(429),
         caused_by(status(503)),
         HTTPError("http://127.0.0.1", 502, "bad gateway", {}, None),
@@ -149,6 +151,16 @@ def test_a_crash_is_trained_on_below_the_lowest_of_its_group(recipe, out, env, c
         assert episode.reward == pytest.approx(min(rivals) - 0.5)
         assert episode.steps[0].advantages[0] < 0
     assert caplog.text.count("of 16 episodes raised ValueError") == 1
+
+
+def test_dapo_keeps_a_group_in_which_some_crash_and_the_rest_are_wrong(recipe, out):
+    recipe = after_a_reply(recipe, lambda _, reply: 0 * int(reply.text), algorithm="dapo")
+    assert apprentice.train(recipe, out).metrics[0]["grad_norm"] > 0
+
+
+def test_one_failure_does_not_stop_an_evaluation_of_one_task(recipe, out):
+    recipe = after_a_reply(recipe, raising(KeyError(), range(10, 20)), eval_limit=1)
+    assert apprentice.train(recipe, out).summary["after"]["failed"] == 1
 
 
 def test_a_crash_is_last_within_its_own_role(recipe, out):
@@ -249,3 +261,13 @@ def test_a_closed_pipe_saves_and_exits(recipe_file, out):
         finally:
             process.kill()
     assert max(Run(out).checkpoints()) == len(Run(out).metrics) >= 2
+
+
+def test_a_traceback_begins_at_the_users_code(recipe, out):
+    def then(task, reply):
+        return json.loads("1" if task["id"] != 10 else "{")
+
+    error = (
+        apprentice.train(after_a_reply(recipe, then, updates=0), out).evaluation("after")[0].error
+    )
+    assert "test_failures.py" in error.splitlines()[1] and "in agent" in error.splitlines()[1]

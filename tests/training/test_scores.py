@@ -46,6 +46,16 @@ def test_scoring_the_start_again_uses_the_starting_weights(recipe, out, tmp_path
     assert "untrained" not in summary  # the other grader's
 
 
+def test_every_kept_checkpoint_is_validated_again(recipe, out):
+    (held_out,) = recipe.with_settings(eval_every=1).split_tasks().validation
+    scores = iter([0, 0, 0, 1, 0, 0, 0])  # on the resume, the start earns 1
+    recipe = graded_by(
+        recipe, lambda t, _: next(scores) if t["id"] == held_out.id else 0, eval_every=1
+    )
+    apprentice.train(recipe, out)
+    assert apprentice.train(recipe.with_settings(updates=3), out).best_update() == 0
+
+
 def test_validations_under_an_earlier_grader_do_not_compete(recipe, out):
     scores = iter([0, 50, 40])
     (held_out,) = recipe.with_settings(eval_every=1).split_tasks().validation

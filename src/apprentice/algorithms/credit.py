@@ -32,12 +32,14 @@ def rivals(episodes: Sequence[Episode]) -> list[list[Episode]]:
 
 
 def groups_with_signal(episodes: Sequence[Episode], by_outcome: bool = False) -> set[int]:
-    """Those whose rewards differ, or whose outcomes do."""
-    return {
-        group[0].group
-        for group in rivals(episodes)
-        if not is_flat([e.outcome or 0.0 for e in group] if by_outcome else totals(group))
-    }
+    """Those whose rewards differ, or whose outcomes do. A crash is worse than any outcome."""
+
+    def differs(group: Sequence[Episode]) -> bool:
+        if not by_outcome:
+            return not is_flat(totals(group))
+        return len({e.blame for e in group}) > 1 or not is_flat([e.outcome or 0.0 for e in group])
+
+    return {group[0].group for group in rivals(episodes) if differs(group)}
 
 
 def assign_credit(episodes: Sequence[Episode], algorithm: Algorithm, settings: Settings) -> None:

@@ -137,9 +137,13 @@ def identity(info: dict[str, Any]) -> object:
     )
 
 
+def _code_differs(stored: dict[str, Any], info: dict[str, Any]) -> bool:
+    mark = "code" if stored["code"] else "recipe_sha256"
+    return stored[mark] not in (None, info[mark])
+
+
 def warn_of_changes(run: Run, info: dict[str, Any], given: Collection[str] = ()) -> None:
-    mark = "code" if run.info["code"] else "recipe_sha256"
-    if run.info[mark] not in (None, info[mark]):
+    if _code_differs(run.info, info):
         log.warning("The recipe file has changed since this run last trained.")
     known = {*run.info["settings"], *Settings.model_fields, *given}
     if new := [f"{name}={value}" for name, value in info["settings"].items() if name not in known]:
@@ -164,6 +168,8 @@ class RunWriter:
         self.run = Run(path)
         if self.run.checkpoints():
             warn_of_changes(self.run, info)
+            if _code_differs(self.run.info, info) or info["set_from_python"] or not info["recipe"]:
+                self._forget("after", "gain")  # its grader may not be the one that is now recorded
         write_text(self.run.split_file, json.dumps(vars(sides)))
         write_json(self.run.info_file, info)
 
@@ -177,10 +183,8 @@ class RunWriter:
 
     def rewind(self, update: int) -> None:
         """Forget the updates after a checkpoint, which are about to be made again."""
-        summary = self.run.summary
-        if summary.get("after", {}).get("update", 0) > update:
-            stands = {k: v for k, v in summary.items() if k not in ("after", "gain")}
-            write_json(self.run.summary_file, stands)
+        if self.run.summary.get("after", {}).get("update", 0) > update:
+            self._forget("after", "gain")
         if self.run.validations:
             self.record_validations(
                 {u: own for u, own in self.run.validations.items() if u <= update}
@@ -207,8 +211,13 @@ class RunWriter:
         write_json(self.run.summary_file, self.run.summary | summary)
 
     def forget_evaluation(self, stage: str) -> None:
-        write_json(self.run.summary_file, {k: v for k, v in self.run.summary.items() if k != stage})
+        self._forget(stage)
         remove(self.run.evaluation_file(stage))
+
+    def _forget(self, *names: str) -> None:
+        write_json(
+            self.run.summary_file, {k: v for k, v in self.run.summary.items() if k not in names}
+        )
 
     def record_validations(self, outcomes: Mapping[int, Sequence[float | None]]) -> None:
         """Those of checkpoints that are gone are dropped, apart from the newest."""

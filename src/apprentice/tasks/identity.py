@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from apprentice.seeds import digest
 from apprentice.tasks.task import Task
 
 _REFERENCES = """answer answers solution label target expected ground_truth reward_model""".split()
-_BOOKKEEPING = {"id", "_id", "idx", "index", "extra_info", "split"}
+_BOOKKEEPING = frozenset(
+    """id _id idx index qid uid uuid guid task_id question_id problem_id example_id sample_id
+    instance_id record_id row_id extra_info split""".split()
+)
 
 Key = Callable[[Task], str]
 
@@ -33,6 +36,8 @@ def reference_of(task: Task) -> str | None:
 def is_blank(value: object) -> bool:
     if isinstance(value, Mapping) and "ground_truth" in value:
         return is_blank(value["ground_truth"])
+    if isinstance(value, list | tuple):
+        return all(map(is_blank, value))
     if isinstance(value, float):
         return math.isnan(value)
     return value is None or (isinstance(value, str) and not value.strip())
@@ -65,7 +70,7 @@ def telling_apart(tasks: Sequence[Task], more_than: float = 1) -> tuple[Key, lis
     return key, values
 
 
-def _key(task: Task, without: set[Any]) -> str:
+def _key(task: Task, without: Collection[Any]) -> str:
     fields = {k: v for k, v in task.data.items() if str(k).casefold() not in without}
     return digest(_plain(fields)) if fields else ""
 

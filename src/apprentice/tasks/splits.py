@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _MANY_UNITS = 100
 """From here on a unit's side depends on its own hash alone, so new tasks move no old one."""
 
-_COPIES_TO_MENTION = 20
+_COPIES_TO_MENTION = 5
 
 Units = dict[str, list[Task]]
 """Tasks that must stay on one side: a stream, or the copies of one question."""
@@ -35,8 +35,8 @@ class Sides:
 
     held_out: list[TaskId] = field(default_factory=list)
     validation: list[TaskId] = field(default_factory=list)
-    borrowed: list[TaskId] = field(default_factory=list)
-    """Held-out tasks that serve for validation, because an earlier run trained on all others."""
+    borrowed: list[str] = field(default_factory=list)
+    """The keys of held-out tasks that validate, since an earlier run trained on all others."""
     samples: dict[str, list[TaskId]] = field(default_factory=dict)
     """What `eval_limit` took, under a digest of the limit and of what it took them from."""
     trained_keys: list[str] = field(default_factory=list)
@@ -59,7 +59,10 @@ class Splits:
     ) -> Splits:
         own, tasks = part(tasks, sides.held_out)
         validation, tasks = part(tasks, sides.validation)
-        borrowed, pool = part(own if eval_tasks is None else eval_tasks, sides.borrowed)
+        pool, lent = own if eval_tasks is None else eval_tasks, set(sides.borrowed)
+        borrowed, pool = part(pool, (task.id for task in pool if lent and KEYS[-1](task) in lent))
+        if not pool:
+            raise UserError("No tasks are held out for evaluation. Set eval_tasks.")
         sample = sides.samples.get(sample_name(pool, settings))
         sample = sample or _ids([_sample(pool, settings, is_own=eval_tasks is None)])
         return cls(tasks, validation + borrowed, *part(pool, sample))
@@ -98,7 +101,9 @@ def choose_sides(
         )
         spare = held if eval_tasks is None else _units(eval_tasks, settings.stream_field)
         chosen = _hold_out(spare, len(spare), 0.5, "validation")
-        sides.borrowed.extend(_ids(_up_to(chosen, settings.eval_limit)))
+        sides.borrowed.extend(
+            KEYS[-1](t) for unit in _up_to(chosen, settings.eval_limit) for t in unit
+        )
     return sides
 
 
@@ -121,10 +126,10 @@ def _units(tasks: list[Task], stream_field: str | None) -> Units:
         units[key].append(task)
     if len(units) == 1:
         return {repr(task.id): [task] for task in tasks}
-    if len(units) * _COPIES_TO_MENTION <= len(tasks):
+    if len(units) < _MANY_UNITS and len(units) * _COPIES_TO_MENTION <= len(tasks):
         log.warning(
             f"Apart from ids and answers, the {len(tasks)} tasks are copies of {len(units)}, and "
-            "copies stay on one side. If an id seeds its task, put the seed in a field of its own."
+            "copies stay on one side. If they differ, give each a field such as `seed`."
         )
     return units
 
@@ -149,7 +154,7 @@ def _hold_out(fresh: Units, total: int, share: float, use: str, kept: Units | No
             f"start_from trained on all these tasks, so none can serve for {use}. Set eval_tasks."
         )
     if total < 2:
-        raise UserError(f"There are too few tasks to hold any out for {use}.")
+        raise UserError(f"There are too few different tasks to hold any out for {use}.")
     kept = kept or {}
     hashes = {name: seed_for(use, name) / 2**63 for name in fresh if name not in kept}
     wanted = round(share * total)

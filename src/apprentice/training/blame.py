@@ -5,6 +5,7 @@ Training, evaluation and `apprentice check` all go by this one rule.
 
 from __future__ import annotations
 
+import errno
 import re
 import socket
 from collections import defaultdict
@@ -16,10 +17,11 @@ from apprentice.errors import GraderFailed, InfrastructureError, UserError
 from apprentice.settings import Settings
 
 _OUTAGES = (InfrastructureError, ConnectionError, TimeoutError, BlockingIOError, socket.gaierror)
+_UNREACHABLE = (errno.ENETUNREACH, errno.ENETDOWN, errno.EHOSTUNREACH, errno.EHOSTDOWN)
 # HTTP clients and database drivers share no base class, but they agree on words.
 _OUTAGE_CLASS = re.compile(
-    r"(Connect|Connection|Network|Transport|RateLimit|Lock)(Error|Exception)$"
-    r"|Time[oO]ut|TimedOut|Deadlock|LockNotAvailable"
+    r"(Connect|Connection|Network|Transport|RateLimit|Lock|SSL)(Error|Exception)$"
+    r"|Time[oO]ut|TimedOut|Deadlock|LockNotAvailable|IncompleteRead"
 )
 _DATABASE_OUTAGE = re.compile(
     r"database (table |schema )?is (locked|busy)|connection |could not connect|server closed"
@@ -51,6 +53,7 @@ def _is_outage_itself(error: BaseException) -> bool:
     ]
     return (
         isinstance(error, _OUTAGES)
+        or (isinstance(error, OSError) and error.errno in _UNREACHABLE)
         or any(map(_OUTAGE_CLASS.search, classes))
         or any(
             isinstance(status, int) and (status == 429 or 500 <= status < 600)

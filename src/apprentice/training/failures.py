@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 _WINDOW = 32
 _FEWEST_TO_JUDGE = 8
+_FEWEST_TO_BLAME = 4
+"""In a smaller evaluation, the model's failures say nothing about the recipe."""
 
 
 class FailureWatch:
@@ -33,6 +35,8 @@ class FailureWatch:
         failed = [episode for episode in episodes if episode.has_failed]
         if all(episode.outcome is None for episode in episodes):
             raise UserError(self._verdict(failed, len(episodes)))
+        if len(episodes) < _FEWEST_TO_BLAME:
+            failed = [episode for episode in failed if episode.outcome is None]
         self._stop_if_too_many(failed, len(episodes))
         self.show(episodes)
 

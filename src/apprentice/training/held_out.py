@@ -59,15 +59,11 @@ class HeldOut:
         return outcome
 
     def validate_again(self, current: int) -> None:
-        """On a resume. If the best checkpoint scores as it did, the grader is the same."""
-        known, best = self.run.validations, self.run.best_update()
-        kept = sorted({0, *known} & self.run.checkpoints().keys(), key=lambda u: u != best)
-        fresh = {}
-        for update in kept:
-            fresh[update] = _outcomes(self._play_saved(update, self.validation_tasks, current))
-            if update == best and fresh[update] == known[update] and 0 in known:
-                return
-        self.writer.record_validations(fresh)
+        """On a resume, so that the checkpoints that are kept compete under today's grader."""
+        kept = sorted({0, *self.run.validations} & self.run.checkpoints().keys())
+        self.writer.record_validations(
+            {u: _outcomes(self._play_saved(u, self.validation_tasks, current)) for u in kept}
+        )
 
     def _play_saved(
         self, update: int, tasks: list[Task], current: int, name: str | None = None

@@ -212,7 +212,9 @@ class Trainer:
             self.last_episodes = list(read_episodes(file))
         writer = self._writer(run, record)
         writer.rewind(self.updates)
-        if self.recipe.eval_every and self.updates < self.recipe.updates:
+        if self.recipe.eval_every and (
+            self.updates < self.recipe.updates or "after" not in run.summary
+        ):
             self.held_out.validate_again(self.updates)
         return writer
 
