@@ -58,3 +58,31 @@ def test_of_scripts_the_last_counts():
     for draft in ("print(input() * 2)", DRAFT):
         assert code_in(fenced(draft) + fenced(script) + fenced("8", "")).strip() == script
     assert code_in(fenced("SELECT 1", "sql") + fenced("SELECT 2", "sql")) == "SELECT 2\n"
+
+
+@pytest.mark.parametrize("language", ["", "python"])
+@pytest.mark.parametrize("output", ["3", "[1, 2]", "Sum of the input: 3", "Point(x=1)", "x = 3"])
+def test_a_scripts_output_is_not_the_solution(language, output):
+    script = "print(sum(map(int,input().split())))"
+    reply = f"{fenced(script, language)}Output:\n{fenced(output, language)}"
+    assert code_in(reply).strip() == script
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        [SOLUTION, "MOD = 7\ndef solve(x):\n    return add(x, x) % MOD"],
+        [SOLUTION, "def solve(x):\n    return add(x, x)\nprint(solve(3))"],
+        ["def a(x): return x", "def b(x): return x", "def solve(x): return a(x) + b(x)"],
+        ["import math", "def solve(x): return math.factorial(x)"],
+        ["from math import *", "def solve(x): return factorial(x)"],
+        ["N = 2", "def a(x): return N * x", "def solve(x): return a(x)", "assert solve(1) == 9"],
+        ["x = 3\nsolve(x)", "abs = solve(3)", "def solve(x): return abs(x * 2)"],
+        ["def solve(x): return add(x, x)", SOLUTION],
+        [DRAFT, "def solve(x): return add(x, x)", SOLUTION],
+    ],
+)
+def test_a_solution_in_several_blocks_is_whole(blocks):
+    names = {}
+    exec(code_in("".join(map(fenced, blocks))), names)
+    assert names["solve"](3) == 6

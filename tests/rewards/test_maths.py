@@ -35,6 +35,19 @@ WHOLE = [
     ("\u22125", -5, "5"),
     ("1 000", 1000, "0"),
     (r"\frac{1}{2} + \frac{1}{3}", "5/6", "1/3"),
+    ("2·10^3", 2000, "2"),
+    ("2 \u22c5 3", 6, "2"),
+    ("2·3", 6, "2"),
+    ("3 sin x", r"3\sin(x)", "3"),
+    ("3xyz", "3zyx", "3"),
+    ("sqrt 2", r"\sqrt{2}", "2"),
+    ("log 100", r"\log(100)", "100"),
+    ("2 ln 3", r"2\ln(3)", "3"),
+    ("5 million", 5_000_000, "5"),
+    ("1.5 Billion", 1_500_000_000, "1.5"),
+    ("5 hundred thousand", 500_000, "500"),
+    ("2t", "t*2", "2"),
+    ("4ab", "4ba", "4"),
 ]
 
 
@@ -48,12 +61,14 @@ def test_an_answer_is_read_whole(formula, value, fragment):
 
 def test_the_usual_ways_to_give_a_number_are_read():
     answers = """18|18.|18.0|$18|\\$18.00|**$18**|#### 18|= 18|A: 18
+    18 dollars|The answer is 18.|18kg|18cm|18mph|18 m|18km/h|the 18th|18 logs|18 tan hats
     x = 18|18 L|It is 18 cm².|18 km/h|18 m²|18°|18 €
     9 * 2 = 18|First 3, then 18 a day.|She makes 9 * $2 = $18 a day.|- 9 eggs\n- Total: 18|3 18"""
     for answer in answers.replace("\n    ", "|").split("|"):
         assert (math_match(answer, 18), math_match(answer, 9)) == (1, 0), answer
     assert math_match("It is $\\frac{1}{2}$.", "0.5") == math_match("x = 1,000", 1000) == 1
     assert math_match("0.333333", "1/3") == math_match("50%", 0.5) == math_match("2", [1, 2]) == 1
+    assert (math_match("It is $5 million.", 5e6), math_match("It is $5 million.", 5)) == (1, 0)
     assert math_match("17", "18") == math_match("", "0") == math_match("3 4", 7) == 0
 
 

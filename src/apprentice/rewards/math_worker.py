@@ -25,6 +25,9 @@ def _decomposed(match: re.Match[str]) -> str:
     return unicodedata.normalize("NFKC", match[0]).replace("\u2044", "/").replace("\u2212", "-")
 
 
+_SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_FUNCTION = "sqrt|(?:arc)?(?:sin|cos|tan)|cot|log|ln|exp"
+_SHORT_UNIT = "st|nd|rd|th|[ap]m|[kcm][mg]|m[lL]|ft|in|yd|mi|oz|lbs?|hrs?|min|sec|[mk]ph|deg"
 _AS_LATEX: list[tuple[str, Any]] = [
     ("\u2212", "-"),
     (r"[⁰¹²³⁴-⁹⁺⁻]+", lambda match: f"^{{{_decomposed(match)}}}"),
@@ -34,11 +37,25 @@ _AS_LATEX: list[tuple[str, Any]] = [
     (r"\^(-[\d.]*\w)", r"^{\1}"),
     (r"(?<![\d.])\d{1,3}(?:[ \u00a0\u2009\u202f]\d{3})+(?![\d/])", lambda m: "".join(m[0].split())),
     (r"(?<![\d.,(\[{])\d{1,3}(?:,\d{3})+(?![\d)\]])", lambda match: match[0].replace(",", "")),
+    *(  # after a number, or after the hundred that was just rewritten
+        (
+            rf"(?i)(?:(?<=\d)|(?<=\{{2\}})) ?(?:{word}\b|\\text\{{ ?{word}\}})",
+            rf"\\times10^{{{power}}}",
+        )
+        for word, power in _SCALES.items()
+    ),
+    (r"(?<=[\w)}]) ?[·⋅∙] ?(?=[\w(\\√-])", r"*"),
     (r"(?<![\w./^])(\d+) +(\d+)/(\d+)(?![./]?\d)", r"\1\\frac{\2}{\3}"),
     (r"(?<=\d)e(?=[+-]?\d)", "E"),
     (r"√ ?(?:\(([^()]*)\)|([\d.]*\w))", r"\\sqrt{\1\2}"),
-    (r"(?<![\\a-zA-Z])(pi\b|(?:sqrt|sin|cos|tan|log|ln|exp)(?=\())", r"\\\1"),
+    (rf"(?<![\\a-zA-Z])({_FUNCTION})(?: ?(\d+(?:\.\d+)?[a-z]?)| ([b-z]|θ))\b", r"\1(\2\3)"),
+    (rf"(?<![\\a-zA-Z])(pi\b|(?:{_FUNCTION})(?=[(^]))", r"\\\1"),
     (r"\\sqrt\(([^()]*)\)", r"\\sqrt{\1}"),
+    # Letters that touch a number are factors, which math-verify would drop as a unit or a word.
+    (
+        rf"(?<=\d)(?!(?:{_SHORT_UNIT})\b|[a-z]/[hs]\b)[a-z]{{1,3}}\b(?!\()",
+        lambda match: "".join(f"{{{letter}}}" for letter in match[0]),
+    ),
     ("∞", r"\\infty"),
     ("°", r"^{\\circ}"),
 ]

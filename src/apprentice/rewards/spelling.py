@@ -58,10 +58,10 @@ _ARTICLE = _pattern(
 _JOINTS = {
     "'": _pattern(r"(?<=\w)'(?=<L>)"),
     ".": _pattern(r"(?<=<L>)\.(?=<L>)"),
-    # As in well-known, COVID-19, T-shirt, 5-star and F-16, but not x-y, x-1 or 3-4.
+    # As in well-known, COVID-19, T-shirt, 5-star and F-16, but not x-y, x-1, 3-4 or UTC-5.
     "-": _pattern(
-        r"(?<=<L>{2})-(?=<L>|\d)",
-        r"(?<=<L>)-(?=<L>{2}|\d\d)",
+        r"(?<=<L>{2})(?<!\butc|\bgmt)-(?=<L>|\d)",
+        r"(?<!<L>{2})(?<=<L>)-(?=<L>{2}|\d\d)",
         r"(?<=\d)-(?=<L>{3})",
     ),
 }
@@ -77,7 +77,12 @@ _MEANINGFUL = "|".join(
     ]
 )
 _MARK_IN_PROSE = _pattern(rf"({_MEANINGFUL})", r"[\p{P}`]")
-_MARK_IN_FORMULA = _pattern(rf"({_MEANINGFUL}|[()\[\]{{}}]|(?<=\))!|!(?==))", r"[\p{P}`]")
+_IN_FORMULA = rf"{_MEANINGFUL}|[()\[\]{{}}]|(?<=\))!|!(?==)"
+_MARK_IN_FORMULA = _pattern(f"({_IN_FORMULA})", r"[\p{P}`]")
+_MARK_IN_LIST = _pattern(rf"({_IN_FORMULA}|[,;:])", r"[\p{P}`]")
+_BRACKET = _pattern(r"[\[{]", r"(?:^|= ?)\(")
+_SPACED_NUMBERS = _pattern(r"\d[,;] -?\p{Sc}?\d{1,3},\d{3}", r"\d,\d{3}[,;] -?\p{Sc}?\d")
+"""As in [1,000, 2,000], where a comma without a space separates thousands."""
 
 _IDLE_SPACE = _pattern(
     r"(?<![<L>\d]) ",
@@ -109,12 +114,17 @@ def plain(text: str) -> str:
 
 def spelt(text: str, joining: str = ".") -> str:
     """A `plain` text's words. Within a word `joining` closes up, and a point or hyphen parts."""
+    is_bracketed = _BRACKET.search(text)
+    if is_bracketed and not _SPACED_NUMBERS.search(text):  # [100,200] is two numbers
+        text = text.replace(",", ", ")
     words = _ARTICLE.sub("", _IDLE_SIGN.sub("", _NUMERALS.sub(_numbers, text)))
     for mark, joint in _JOINTS.items():
         if mark != "-" or not _OPERATOR.search(words):
             words = joint.sub("" if mark in ("'", joining) else " ", words)
     words = _DASH.sub("", words)
     marks = _MARK_IN_FORMULA if _IS_FORMULA.search(words) else _MARK_IN_PROSE
+    if "," in words and (is_bracketed or ";" in words):  # they say which items belong together
+        marks = _MARK_IN_LIST
     # An answer that would vanish, such as "?", is kept.
     return " ".join(marks.sub(lambda mark: mark[1] or " ", words).split()) or text
 
