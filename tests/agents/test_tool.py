@@ -17,8 +17,9 @@ from typing import Annotated, Literal
 import cloudpickle
 import jsonschema
 import numpy as np
+import pandas as pd
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from scripted import CHAT, episode, results
 
 from apprentice import Tool, ToolCall, ToolEnv, UserError
@@ -137,6 +138,30 @@ def test_a_signatures_metadata_is_read_as_pydantic_reads_it():
     assert schema["properties"]["nights"] == {"default": 2, "maximum": 7, "type": "integer"}
     descriptions = [own.get("description") for own in schema["properties"].values()]
     assert descriptions == ["Where.", "When.", None, None, "How many."]
+
+
+def test_a_strict_model_takes_what_its_schema_allows():
+    class Stay(BaseModel):
+        model_config = ConfigDict(strict=True)
+        day: date
+        beds: tuple[int, int]
+
+    def book(stay: Stay):
+        return [stay.day.year, stay.beds]
+
+    good = {"day": "2024-05-01", "beds": [1, 2]}
+    played = play(Tool(book), {"stay": good}, {"stay": good | {"beds": ["1", 2]}})
+    assert results(played)[0] == "[2024, [1, 2]]" and charged(played) == [False, True]
+
+
+def test_a_fields_default_applies_under_a_given_schema():
+    def book(city=Field(), nights=Field(default=2), tags=Field(default_factory=list)):  # noqa: B008
+        return [city, nights, tags]
+
+    tool = Tool(book, parameters={"properties": {"city": {}, "nights": {}}})
+    played = play(tool, {"city": "Rome"}, {"city": "Rome", "nights": 3}, {})
+    assert results(played)[:2] == ['["Rome", 2, []]', '["Rome", 3, []]']
+    assert charged(played) == [False, False, True]
 
 
 def test_further_keyword_arguments_are_offered_and_checked():
@@ -309,10 +334,10 @@ class Plain:
         self.size, self._private = 2, 3
 
 
-def rows():
+def rows(query="SELECT 1 AS id, x'41ff' AS data"):
     db = sqlite3.connect(":memory:")
     db.row_factory = sqlite3.Row
-    return db.execute("SELECT 1 AS id, x'41ff' AS data")
+    return db.execute(query)
 
 
 @pytest.mark.parametrize(
@@ -327,6 +352,23 @@ def rows():
         (lambda: {np.int64(1): np.array([0.5, np.nan, np.inf])}, {"1": [0.5, None, "inf"]}),
         (lambda: (n * n for n in range(3)), [0, 1, 4]),
         (lambda: [Plain(), SimpleNamespace(a=1)], [{"size": 2}, {"a": 1}]),
+        (lambda: pd.DataFrame({"a": [1, None]}, dtype="Int64"), {"a": {"0": 1, "1": None}}),
+        (
+            lambda: pd.concat([pd.DataFrame({"a": [n]}) for n in (1, 2)]),
+            {"a": [{"0": 1}, {"0": 2}]},
+        ),
+        (lambda: pd.DataFrame([[1, 2]], columns=["a", "a"]), [{"a": {"0": 1}}, {"a": {"0": 2}}]),
+        (lambda: pd.Series([1, 2], ["x", "x"]), [{"x": 1}, {"x": 2}]),
+        (
+            lambda: rows("SELECT 'Ann' AS n, 'Sales' AS n").fetchone(),
+            [{"n": "Ann"}, {"n": "Sales"}],
+        ),
+        (lambda: {1: "a", "1": "b"}, [{"1": "a"}, {"1": "b"}]),
+        (lambda: np.array(["2024-05-01", "NaT"], "datetime64[ns]"), ["2024-05-01T00:00:00", None]),
+        (
+            lambda: [np.timedelta64(10**9, "ns"), np.datetime64("2024-05-01")],
+            ["PT1S", "2024-05-01"],
+        ),
     ],
 )
 def test_a_result_that_is_not_text_is_shown_as_json(function, expected):

@@ -90,7 +90,14 @@ class SchemaArguments:
     def read(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """The arguments as the function takes them, and their faults."""
         faults = json_schema.faults(self.schema, arguments)
-        return arguments, faults or list(map(_not_permitted, self._unknown(arguments)))
+        faults = faults or list(map(_not_permitted, self._unknown(arguments)))
+        filled = dict(arguments)
+        for name, parameter in self._signature.named.items():
+            if name not in arguments and isinstance(own := parameter.default, FieldInfo):
+                if own.is_required():
+                    return {}, faults or [f"{name}: Field required"]
+                filled[name] = own.get_default(call_default_factory=True, validated_data=filled)
+        return filled, faults
 
     def _unknown(self, names: Mapping[str, Any]) -> list[str]:
         takes_any, named = self._signature.more_names, self._signature.named
@@ -134,7 +141,8 @@ class TypedArguments:
     def read(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """The arguments as the function takes them, and their faults."""
         try:
-            checked = self._model.model_validate(arguments)
+            # As JSON, which has no other way to write a strict model's date or tuple.
+            checked = self._model.model_validate_json(json.dumps(arguments, default=str))
         except ValidationError as error:
             return {}, [json_schema.fault_at(e["loc"], e["msg"]) for e in error.errors()]
         more = checked.model_extra or {}

@@ -35,7 +35,9 @@ def _plain(value: Any) -> Any:
     """Containers are walked here, since pydantic gives up on a whole result at one odd byte."""
     if isinstance(value, Enum):
         return _plain(value.value)
-    if value is None or isinstance(value, str | int):
+    if value is None or type(value).__name__ == "NAType":  # pandas' missing value
+        return None
+    if isinstance(value, str | int):
         return value
     if isinstance(value, float | date) and value != value:  # a table's missing number or time
         return None
@@ -43,13 +45,17 @@ def _plain(value: Any) -> Any:
         return value if math.isfinite(value) else str(value)
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="replace")
-    if isinstance(value, Mapping | sqlite3.Row):
-        return {_key(key): _plain(item) for key, item in dict(value).items()}
+    if isinstance(value, sqlite3.Row):
+        return _labelled(zip(value.keys(), value, strict=True))
+    if isinstance(value, Mapping) or (hasattr(value, "iloc") and hasattr(value, "items")):
+        return _labelled(value.items())
+    if (dtype := str(getattr(value, "dtype", ""))) in ("datetime64[ns]", "timedelta64[ns]"):
+        value = value.astype(dtype.replace("[ns]", "[us]"))  # or `tolist` gives integers
     if isinstance(value, BaseModel):  # its own serializers apply
         return _plain(to_jsonable_python(value, by_alias=False, fallback=_plain))
     if dataclasses.is_dataclass(value):
         return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value) if f.repr}
-    for method in ("to_dict", "tolist"):  # pandas, NumPy and torch
+    for method in ("to_dict", "tolist"):  # tables and arrays
         if hasattr(value, method):
             return _plain(getattr(value, method)())
     if isinstance(value, Set):  # whose order differs from one process to the next
@@ -57,6 +63,13 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Iterable):
         return [_plain(item) for item in islice(value, MAX_RESULT_CHARS)]
     return to_jsonable_python(value, fallback=_unknown)
+
+
+def _labelled(pairs: Iterable[tuple[object, object]]) -> Any:
+    """An object, or where a label repeats, as a table's may, a list of one object for each."""
+    plain = [(_key(key), _plain(item)) for key, item in pairs]
+    whole = dict(plain)
+    return whole if len(whole) == len(plain) else [{key: item} for key, item in plain]
 
 
 def _key(key: object) -> str:
