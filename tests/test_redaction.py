@@ -50,7 +50,7 @@ GO = {"role": "user", "content": "Go."}
     "place",
     [
         {"prompt": f"Use {KEY}."},
-        {"prompt": [GO | {"content": [{"type": "text", "text": t} for t in (KEY[:9], KEY[9:])]}]},
+        {"prompt": [GO | {"content": [{"type": "text", "text": t} for t in ("Use", KEY)]}]},
         {"prompt": [GO, {"role": "assistant", "content": KEY}, GO]},
         {"prompt": [GO, {"role": "assistant", "tool_calls": [CALL]}, GO]},
         {"prompt": "Go.", "description": f"Looks, with the key {KEY}."},
@@ -70,6 +70,11 @@ def test_a_password_is_hidden_as_json_and_as_a_url_spell_it(monkeypatch):
     assert 'Result: "[redacted]" [redacted]<' in prompts("Go.", result=spelt)
 
 
+def test_the_working_folder_is_no_password(monkeypatch):
+    monkeypatch.setenv("PWD", "/home/ann/project1")
+    assert "/home/ann/project1" not in known_secrets({})
+
+
 def is_stored(name, value):
     kind = create_model("Own", __base__=Recipe, **{name: (type(value), value)})
     return name in kind(model="unused", tasks=[{}], env=ToolEnv).plain_settings()
@@ -83,6 +88,14 @@ def is_stored(name, value):
         ("db_password", "abc"),
         ("db_password", 12345678),
         ("smtp_pass", "hunter2hunter2"),
+        ("smtp_pass", "Tr0ub4dor&3"),
+        ("db_pass", "correcthorse"),
+        ("pwd", "hunter2hunter2"),
+        ("database", "Server=x;Uid=a;Pwd=hunter2hunter2;"),
+        ("database", "Server=x; Password=abc"),
+        ("storage", "AccountName=a;AccountKey=bWU6cGFzcw==;"),
+        ("search", "https://example.com/?api-key=abc123def456ghi789jk"),
+        ("search", f"https://example.com/?q=1&client_secret={KEY}"),
         ("serper_key", KEY),
         ("serperKey", KEY),
         ("tavily_key", "tvly-abcdefgh-ijklmnop"),
@@ -111,6 +124,11 @@ def test_a_setting_that_holds_a_secret_is_not_stored(name, value):
         ("s3_key", "data/2024/train_v2.jsonl"),
         ("max_tokens", 12345678),
         ("first_pass", "beam_search"),
+        ("first_pass", True),
+        ("second_pass", "greedy"),
+        ("min_pass", 3),
+        ("passes", "forward"),
+        ("bypass", "everything"),
         ("password_file", "/run/secrets/db1a"),
         ("auth_region", "us-east-1a"),
         ("judge_api_key", "none"),

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Self
 from urllib.parse import quote
 
+import regex
 from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr
 from pydantic.alias_generators import to_snake
 
@@ -20,7 +21,11 @@ _NEVER_BY_CHANCE = 16
 """In characters."""
 
 # Names, in snake case.
-_PASSWORD = re.compile(r"(password|passwd|passphrase|_pwd)s?(_\d+)?$")
+_PASSWORD = re.compile(r"(password|passwd|passphrase|(^|_)pwd?)s?(_\d+)?$")
+_PASS = regex.compile(
+    r"(?<!(first|second|third|last|final|next|forward|backward|single|multi|on|to)_)(?<=^|_)pass$"
+)
+"""A password if it holds text, unless it is a pass over something."""
 _KEY = re.compile(
     r"(api_?key|(access|secret|private|license)_key|(api|access|auth|bearer|refresh|hf)_token"
     r"|secret|authorization)s?(_\d+)?$"
@@ -39,10 +44,12 @@ _NO_KEY = re.compile(
 _KEY_CHARACTERS = re.compile(r"[\w.~+/=:!@#$%*-]+")
 _WORDS = re.compile(r"(?:(?:[A-Za-z]{1,15}|[A-Za-z]?\d{1,4})?(?:[_./]|$))+")
 """Such as created_at, END_OF_TURN or data/v2.json."""
-_CREDENTIALS = re.compile(
+_CONNECTION_SECRET = r"(?i:password|passwd|pwd|(?:account|access)_?key)"
+_CREDENTIALS = regex.compile(
     r"(?<=://)[^\s/:@]{0,256}:[^\s/@]{1,256}(?=@)"  # in a URL
-    r"|(?<=(?i:password)=)[^\s;&'\",)]{8,256}"  # in a connection string
-    r"|(?:(?<=[?&]key=)|(?<=api_key=)|(?<=apikey=)|(?<=token=)|(?<=Bearer ))[\w.~+/%-]{16,}"
+    rf"|(?<=; ?{_CONNECTION_SECRET}=)[^\s;'\"]{{1,256}}"
+    rf"|(?<={_CONNECTION_SECRET}=)[^\s;&'\",)]{{8,256}}"
+    r"|(?<=(?i:(?:[?&](?:[a-z]{1,20}-)?|api[_-]?)key|token|secret|[?&]sig)=|Bearer )[\w.~+/%-]{16,}"
     r"|\b(?:sk-[\w-]{16,}|hf_[A-Za-z0-9]{30,})"
 )
 
@@ -92,6 +99,7 @@ def known_secrets(settings: Mapping[str, object]) -> list[str]:
     A plain word, such as the password "postgres", cannot be told from the same word in a text.
     """
     variables = {name: os.environ[name] for name in os.environ if _sounds_secret(name)}
+    variables.pop("PWD", None)  # the working folder
     return [
         Secret(spelling, secret.name)
         for secret in (*secrets_in("", settings), *secrets_in("", variables))
@@ -122,7 +130,7 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
 
 def redacted_error(text: str, secrets: Iterable[str] = ()) -> str:
     """Failing clients quote their URLs and headers, so here what looks like a key goes too."""
-    return _CREDENTIALS.sub(MARK, without(text, secrets))
+    return str(_CREDENTIALS.sub(MARK, without(text, secrets)))
 
 
 @lru_cache(maxsize=4096)
@@ -141,7 +149,7 @@ def _is_secret(name: str, value: str) -> bool:
     """The less a name says, the more its value must look like a key."""
     if not value or not _sounds_secret(name):
         return False
-    if _PASSWORD.search(_snake_case(name)):
+    if _PASSWORD.search(_snake_case(name)) or _PASS.search(_snake_case(name)):
         return True
     if len(value) < _SHORTEST:  # such as a local server's key, "none"
         return False

@@ -36,7 +36,7 @@ def renamed(role_field, text_field, *roles):
 
 
 def in_parts(part):
-    return [m | {"content": [part(m["content"][:2]), part(m["content"][2:])]} for m in PLAIN]
+    return [m | {"content": [*map(part, m["content"].partition(" "))]} for m in PLAIN]
 
 
 LAYOUTS = {
@@ -135,10 +135,17 @@ def test_calls_and_results_of_any_layout_are_shown(fields):
     assert '<call>f {"x": 1}' in shown and 'Result: {"rows": [true, null]}' in shown
 
 
+@pytest.mark.parametrize("role", ["system", "user", "tool"])
+def test_text_parts_do_not_run_into_each_other(role):
+    parts = [{"type": "text", "text": t} for t in ("Price: 1", "", "2 items ", "left", "\n", "now")]
+    (message,) = from_openai([{"role": role, "content": parts}])
+    assert message["content"] == "Price: 1\n2 items left\nnow"
+
+
 def test_a_reply_that_comes_back_as_parts_keeps_its_sampled_ids():
     async def agent(policy, task):
         reply = await policy.act(PLAIN[1:2])
-        again = {"from": "gpt", "value": [{"type": "output_text", "text": reply.text}]}
+        again = {"from": "gpt", "value": [{"type": "output_text", "text": t} for t in reply.text]}
         await policy.act([PLAIN[1], again, PLAIN[3]])
 
     first, second = scripted.episode(["ab"], agent=agent).steps

@@ -97,7 +97,7 @@ def test_history_keeps_the_sampled_ids_and_branches_where_it_was_edited():
     def agent(endpoint, task):
         create = client_of(endpoint).chat.completions.create
         text = create(model="m", messages=user("q")).choices[0].message.content
-        for content in ([{"type": "text", "text": text}], f"{text}!"):
+        for content in ([{"type": "text", "text": piece} for piece in text], f"{text}!"):
             earlier = {"role": "assistant", "content": content}
             create(model="m", messages=[*user("q"), earlier, *user("more")])
         return 1

@@ -73,7 +73,8 @@ def _message(given: Any, called: dict[object, str]) -> Message:
         raise BadMessage(f"it has tool calls, but its role is {role}")
     if content is None and not (calls or any(map(fields.get, REASONING_FIELDS))):
         raise BadMessage("it has no content")
-    text = "" if content is None else as_content(parts_of(content, is_result=role == "tool"))
+    parts = [] if content is None else parts_of(content, is_result=role == "tool")
+    text = as_content(parts, is_reply=role == "assistant")
     called.update((str(call["id"]), call["function"]["name"]) for call in calls if "id" in call)
     if tool := called.get(str(fields.get("tool_call_id"))):
         fields.setdefault("name", tool)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, Literal, TypedDict
 
 from apprentice.errors import UserError
@@ -48,9 +49,17 @@ def parts_of(content: object, is_result: bool = False) -> list[Part]:
     return [_part(item) for item in items]
 
 
-def as_content(parts: list[Part]) -> str:
-    """What a chat template takes. Many drop a list of parts, or show it as Python would."""
-    return "".join(part["text"] for part in parts)
+def as_content(parts: list[Part], is_reply: bool = False) -> str:
+    """What a chat template takes. Many drop a list of parts, or show it as Python would.
+
+    A new line keeps two parts from running together. A reply's parts are pieces of one text, which
+    keeps its sampled ids only if nothing is added.
+    """
+    texts = [part["text"] for part in parts if part["text"]]
+    return "".join(
+        text if is_reply or before[-1].isspace() or text[0].isspace() else f"\n{text}"
+        for before, text in pairwise([" ", *texts])
+    )
 
 
 def _is_typed(item: object) -> bool:
