@@ -68,6 +68,8 @@ def test_whatever_is_left_out_is_named(tmp_path, caplog):
     write_pdf(tmp_path / "scan.pdf", "")
     for name in ("slides.pptx", "broken.docx", "broken.pdf", "budget.xlsx"):
         (tmp_path / name).write_text("junk")
+    (tmp_path / "meta.json").write_text('{"version": 2}')
+    (tmp_path / "prices.csv").write_text("item,price\ntea,2\n")
     (tmp_path / "empty.txt").touch()
     (tmp_path / "gone.txt").symlink_to(tmp_path / "nowhere")
     assert list(read_passages(tmp_path)) == [("part", "Hello")]
@@ -83,6 +85,12 @@ def test_a_document_that_is_asked_for_and_cannot_be_read_names_the_cause(tmp_pat
     (tmp_path / name).with_stem("a").write_text("junk")
     with pytest.raises(UserError, match=cause):
         list(read_passages(tmp_path / name))
+
+
+def test_a_file_of_passages_that_breaks_part_way_is_refused(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "Hello"}\n{"txet": "Bye"}\n')
+    with pytest.raises(UserError, match="record 2, has no text"):
+        list(read_passages(tmp_path))
 
 
 def test_links_are_followed_and_each_document_is_read_once(tmp_path):

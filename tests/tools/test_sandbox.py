@@ -43,6 +43,9 @@ SCRIPTS = {
     "arguments": "import argparse\nprint(argparse.ArgumentParser().parse_args(), __name__)",
     "source": "import inspect\ndef f(): return 1\nprint(inspect.getsource(f), end='')",
     "own module": "open('m.py', 'w').write('x = 3')\nimport m\nprint(m.x)",
+    "a last write": "import sys\nsys.stdout.write('hi')",
+    "a last complaint": "import sys\nsys.stderr.write('hi')",
+    "a last call that prints": "[print(n) for n in range(2)]",
     "indented output": "print('  *\\n ***')",
 }
 

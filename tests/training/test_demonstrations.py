@@ -164,11 +164,12 @@ def test_a_sharegpt_record_keeps_its_system_prompt():
     turns = [{"from": "human", "value": "Who?"}, {"from": "gpt", "value": "Bond"}]
     plain = record()
     plain["messages"].insert(0, {"role": "system", "content": "Be brief."})
-    one, other = imitated(demonstrations=[{"system": "Be brief.", "conversations": turns}, plain])
+    one, other = imitated(demonstrations=[{"System": "Be brief.", "conversations": turns}, plain])
     assert one == other
 
 
 BAD = [{"weight": -1}, {"weight": "0"}, {"label": False}, {"label": "FALSE"}, {"score": 0}]
+BAD += [{"Label": False}, {"Weight": -1}]
 
 
 def test_records_marked_bad_are_left_out_and_counted_and_weights_are_applied(caplog):
@@ -181,7 +182,7 @@ def test_records_marked_bad_are_left_out_and_counted_and_weights_are_applied(cap
     examples = imitated(demonstrations=[*bad, *good, record("more")], imitation_examples=3)
     assert said(examples) == ["Bond"] * 3
     assert [set(step.advantages) for (step,) in examples] == [{1}, {0.25}, {0.1}]
-    assert "10 of 13 demonstrations are left out" in caplog.text
+    assert "14 of 17 demonstrations are left out" in caplog.text
 
 
 def test_a_demonstrator_is_imitated_where_it_is_wrong_too_and_its_mean_is_printed(capsys):

@@ -121,9 +121,14 @@ def _rows(
 
 
 def _could_be_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Two lines that fit the header are enough with tabs. With commas, all must fit."""
     filled = [line for line in lines if line.strip()]
-    is_indented_code = all(line.startswith("\t") for line in filled[1:])
-    return not is_indented_code and all(line.count(separator) == width - 1 for line in filled)
+    fitting = sum(
+        line.rstrip(separator + " \r\n").count(separator) < width <= line.count(separator) + 1
+        for line in filled
+        if line is filled[0] or not line.startswith("\t")  # which is indented code
+    )
+    return fitting >= (2 if separator == "\t" else len(filled))
 
 
 def _record(names: list[str], row: list[str], where: str) -> Row:

@@ -6,20 +6,18 @@ import logging
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from apprentice.errors import UserError
 from apprentice.tasks.folders import files_at, name_left_out
 from apprentice.tasks.sources import HUB_PREFIX, holds_records, read_records
-from apprentice.tasks.unpacking import is_compressed
+from apprentice.tasks.unpacking import format_of, is_compressed
 from apprentice.tools.formats import DOCUMENT_SUFFIXES, text_reader
 from apprentice.tools.words import cut, phrase
 
 log = logging.getLogger(__name__)
-
-# A shared folder often has a scan, a locked file or a budget, which must not stop the rest.
-_MAY_BE_LEFT_OUT = (".pdf", ".docx", ".xlsx", ".html", ".htm")
 
 
 class Passage(NamedTuple):
@@ -61,13 +59,15 @@ def _files(source: Path) -> Iterator[tuple[str, str]]:
     ]
     name_left_out(source, sorted({*found} - {*files}))
     for file in files:
-        if file.suffix.lower() not in _MAY_BE_LEFT_OUT:
-            yield from _file(file)
-            continue
+        # A shared folder often has a scan, a locked file or a budget, which must not stop the rest.
+        documents = _file(file)
         try:
-            yield from list(_file(file))
+            yield from islice(documents, 1)
         except UserError as error:
+            if format_of(file) == ".jsonl":  # the usual form of a corpus, and so no stray
+                raise
             log.warning("Left out: %s", error)
+        yield from documents
 
 
 def _file(path: Path) -> Iterator[tuple[str, str]]:

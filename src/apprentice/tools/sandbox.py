@@ -35,14 +35,17 @@ with open(script, "w") as file:
 main = sys.modules["__main__"] = types.ModuleType("__main__")
 main.__file__, main.__builtins__ = script, __builtins__
 sys.argv[:], sys.path[:0] = [script], ["/tmp"]
+streams = os.dup(1), os.dup(2)
+def written():
+    return [os.fstat(stream).st_size for stream in streams]
 try:
-    tree = ast.parse(code, script)
-    if tree.body and isinstance(last := tree.body[-1], ast.Expr):
-        show = ast.parse("__import__('sys').displayhook()", mode="eval").body
-        for node in ast.walk(show):
-            ast.copy_location(node, last)
-        show.args, last.value = [last.value], show
+    tree, last = ast.parse(code, script), None
+    if tree.body and isinstance(tree.body[-1], ast.Expr):
+        last = compile(ast.Expression(tree.body.pop().value), script, "eval")
     exec(compile(tree, script, "exec"), vars(main))
+    before, value = written(), last and eval(last, vars(main))
+    if written() == before:
+        sys.displayhook(value)
 except Exception as error:
     trace = error.__traceback__
     while trace and trace.tb_frame.f_code.co_filename != script:
@@ -86,7 +89,7 @@ class Sandbox:
         return "\n".join(filter(None, parts)) or "It printed nothing."
 
     def run(self, code: str, more_output: int = 0) -> Ran:
-        """As at a prompt, the value of a last expression is printed."""
+        """As at a prompt, the value of a last expression is printed, unless it prints itself."""
         limits = map(str, (self.memory_mb * 2**20, SCRATCH_BYTES, 64, 0))
         with ExitStack() as stack, in_turn(_cores):
             stdin, stdout, stderr, rules, started = (

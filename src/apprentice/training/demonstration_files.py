@@ -12,6 +12,7 @@ from apprentice.chat.normalising import normalized
 from apprentice.chat.parts import plain_data
 from apprentice.episode import Message
 from apprentice.tasks.sources import read_records
+from apprentice.tasks.tables import Row
 from apprentice.training.padding import without_padding
 
 _MARKS = ("weight", "label", "score")
@@ -32,7 +33,7 @@ def read(record: Mapping[str, Any]) -> tuple[list[Message], list[ToolSchema], di
     """Its messages, its tools, and by its place the weight of each reply that is not marked bad."""
     if not (share := _weight(record)):
         return [], [], {}
-    messages, tools = _conversation(record)
+    messages, tools = _conversation(Row(record))
     weights = {n: share * _weight(m) for n, m in enumerate(messages) if m["role"] == "assistant"}
     if not weights:
         raise ValueError("it has no assistant message")
@@ -81,8 +82,11 @@ def _tool(given: Any) -> ToolSchema:
 
 def _weight(marked: Mapping[str, Any]) -> float:
     """The product of a record's or a message's marks, of which one at or below 0 means bad."""
-    given = [name for name in _MARKS if not _is_blank(marked.get(name))]
-    return math.prod(max(0.0, _mark(name, marked[name])) for name in given)
+    fields = ((str(name).lower(), value) for name, value in marked.items())
+    marks = (
+        _mark(name, value) for name, value in fields if name in _MARKS and not _is_blank(value)
+    )
+    return math.prod(max(0.0, mark) for mark in marks)
 
 
 def _mark(name: str, value: object) -> float:
