@@ -191,3 +191,13 @@ def test_a_run_does_not_resume_from_an_edited_start(make, asking, encoder_folder
     command("memory", "add", file, "red hat", "seven")
     with pytest.raises(UserError, match="start_memory"):
         apprentice.train(recipe.with_settings(updates=3), out)
+
+
+def test_a_new_lesson_replaces_the_older_ones_of_its_question(encoder_folder):
+    memory = Memory(encoder_folder)
+    others = [{"corrected": True}, {"scope": "north"}, {"stream": "b"}, {"audience": "user:ann"}]
+    kept = [Entry("lesson", "cost", f"it is {n}", **other) for n, other in enumerate(others)]
+    kept.append(Entry("lesson", "size", "it is 9"))
+    memory.add([*kept, Entry("lesson", "cost", "it is 10")])
+    memory.add([Entry("lesson", "cost", "it is 12")])
+    assert texts(memory) == [*(entry.text for entry in kept), "it is 12"]

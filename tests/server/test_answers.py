@@ -7,7 +7,7 @@ import scripted
 from serving import advised_reply, ask, content, served, user
 
 import apprentice
-from apprentice import Score, ToolEnv, Transition
+from apprentice import Env, Score, ToolEnv, Transition
 from apprentice.errors import BrokenReference
 from apprentice.rewards import exact_match
 from apprentice.server import final_answer, over_http
@@ -200,3 +200,70 @@ def test_an_agent_that_fails_or_runs_out_has_no_answer(helper, monkeypatch):
     with served(helper, env=None, agent=draft_then_revise, max_turns=1) as (url, _):
         (choice,) = ask(url, "q")[1]["choices"]
     assert (choice["message"]["content"], choice["finish_reason"]) == ("", "length")
+
+
+def test_a_name_or_a_decision_is_not_taken_for_a_review(helper, monkeypatch):
+    def two_steps(role="agent", read=lambda task: None):
+        async def agent(policy, task):
+            await policy.act(user("Think."))
+            read(task)
+            return grade((await policy.act(user("Decide."), role=role)).text, task["answer"])
+
+        return agent
+
+    advised.reply_with(monkeypatch, lambda prompt, _: "Approved" if "Decide" in prompt else "Hm")
+    agents = [two_steps(role) for role in ("agent", "checkout", "upgrade", "check_in")]
+    agents += [two_steps(read=lambda t: [t.get(n) for n in ("preferences", "shipping_label")])]
+    agents += [two_steps(read=lambda task: task.get("label", "none"))]
+    for number, agent in enumerate(agents):
+        with served(helper, env=None, agent=agent) as (url, _):
+            assert content(ask(url, "q")) == "Approved", number
+
+
+def test_the_reply_that_a_built_in_grader_gets_is_the_answer(helper, monkeypatch):
+    async def prose_critic(policy, task):
+        text = (await policy.act(user("Improve it."))).text
+        agrees = "Nothing" in (await policy.act(user(f"Find a flaw: {text}"))).text
+        return exact_match(text, task["answer"]) * agrees
+
+    async def grades_both(policy, task):
+        draft, final = [(await policy.act(user(text))).text for text in ("Draft", "Improve")]
+        return -exact_match(draft, task["answer"]) + exact_match(final, task["answer"])
+
+    async def votes(policy, task):
+        reference = task["answer"]
+        texts = [(await policy.act(user(text))).text for text in ("Improve", "Improve", "Draft")]
+        return exact_match(max(texts, key=texts.count), [reference])
+
+    advised.reply_with(monkeypatch, choose)
+    for agent in (prose_critic, grades_both, votes):
+        with served(helper, env=None, agent=agent) as (url, _):
+            assert content(ask(url, "q")) == "Rome", agent
+
+
+def test_a_reference_that_was_taken_early_ends_the_episode_when_it_is_used(helper, monkeypatch):
+    class Guess(Env):
+        def __init__(self, task):
+            self.number = task["answer"]
+
+        def reset(self):
+            return user("Guess my number.")
+
+        def step(self, reply):
+            graded.append(is_right := reply.text.strip() == str(self.number))
+            return Transition(user("Guess again."), terminated=is_right)
+
+    async def tidies_it_first(policy, task):
+        reference = task["answer"].strip().lower()
+        graded.append((await policy.act(user("q"))).text != reference)
+
+    async def passes_the_task(policy, task):
+        text = (await policy.act(user("{question}".format(**task)))).text
+        graded.append("Is {} the same as {answer}?".format(text, **task))
+
+    advised.reply_with(monkeypatch, choose)
+    graded.clear()
+    agents = [{"env": None, "agent": agent} for agent in (tidies_it_first, passes_the_task)]
+    for settings in [{"env": Guess}, *agents]:
+        with served(helper, **settings) as (url, _):
+            assert (content(ask(url, "q")), graded) == ("Rome", []), settings

@@ -21,6 +21,7 @@ from serving import (
     user,
 )
 
+from apprentice import ToolEnv
 from apprentice.advice import Advice
 
 HAT = "red hat"
@@ -139,7 +140,7 @@ def test_a_correction_changes_the_callers_own_entry_at_once(helper, prompts):
         advised_reply(url, HAT, "cellar", user="bob")
         give_feedback(url, advised_reply(url, HAT, "attic", user="ann"), answer="garage")
         prompts.clear()
-        recalled = ask(url, f"the {HAT}", user="ann")
+        recalled = ask(url, HAT, user="ann")
         assert content(recalled) == "I recall garage"
         give_feedback(url, recalled, answer="shed", user="ann")
         posing = {"id": recalled[1]["id"], "answer": "roof", "user": "bob"}
@@ -161,7 +162,7 @@ def test_a_correction_of_the_agents_own_guess_is_remembered_for_its_caller(helpe
 def test_a_correction_of_a_shared_entry_waits_for_the_expert(helper, prompts):
     with served(helper) as (url, _):
         advised_reply(url, HAT, "attic", share=True)
-        reply = ask(url, f"the {HAT}", user="ann")
+        reply = ask(url, HAT, user="ann")
         for text in ("roof", "garage"):
             give_feedback(url, reply, answer=text)
         (card,) = questions(url)
@@ -195,3 +196,48 @@ def test_a_question_that_is_reopened_after_its_caller_left_is_still_learned(help
         answer(url, questions(url)[0], "attic")
         eventually(lambda: not service.journal.unlearned())
         assert content(ask(url, HAT, user="ann")) == "I recall attic"
+
+
+@pytest.mark.parametrize("share", [False, True])
+def test_a_correction_leaves_the_entry_of_another_question_alone(helper, share):
+    red, blue = "Where is my red hat?", "Where is my blue hat?"
+    with served(helper) as (url, _):
+        advised_reply(url, red, "attic", share=share, user="ann")
+        reply = ask(url, blue, user="ann")
+        assert content(reply) == "I recall attic"
+        give_feedback(url, reply, answer="garage")
+        if share:
+            (card,) = questions(url)
+            assert (card["disputed"]["question"], card["task"]["question"]) == (red, blue)
+            answer(url, card, "garage")
+        said = [content(ask(url, text, user="bob" if share else "ann")) for text in (red, blue)]
+    assert said == ["I recall attic", "I recall garage"]
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_lesson_is_shared_only_if_all_that_it_could_repeat_is(helper, monkeypatch, is_late):
+    def address():
+        """The caller's address."""
+        return "12 Elm Street"
+
+    def choose(prompt, seed):
+        looks_up = "green" in prompt and "Elm" not in prompt
+        return "<call>address {}" if looks_up else advised.always_asking(prompt, seed)
+
+    def env(task):
+        return ToolEnv(task["question"], [address], outcome=len)
+
+    advised.reply_with(monkeypatch, choose)
+    ruled = [{"role": "system", "content": "They live at 12 Elm Street."}, *user("blue coat")]
+    requests = [("", {"messages": ruled}), ("white", {"task": {"street": "Elm"}})]
+    requests += [("green", {}), ("black", {"task": {"shop": "north"}})]
+    with served(helper, env=env, memory_scope="shop") as (url, service):
+        for number, (text, request) in enumerate(requests):
+            request["task"] = {"shop": str(number)} | request.get("task", {})
+            if is_late:
+                answer(url, left_open(url, text, **request), "hall", share=True)
+                eventually(lambda: not service.journal.unlearned())
+            else:
+                advised_reply(url, text, "hall", share=True, **request)
+        public = list(service.memory.entries("everyone"))
+    assert len(public) == 5 and [e.question for e in public if e.kind == "lesson"] == ["black"]

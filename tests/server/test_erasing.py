@@ -1,5 +1,7 @@
 """A text that is erased is nowhere in the run, which goes on working."""
 
+import json
+
 import advised
 import pytest
 from scripted import CHAT
@@ -9,6 +11,7 @@ from stored import stored_run
 import apprentice
 from apprentice.advice.memory import Memory
 from apprentice.runs.writer import claimed
+from apprentice.server.erasing import Erasure
 
 
 def everything_in(run):
@@ -68,3 +71,23 @@ def test_a_stored_run_is_erased_and_what_is_left_is_named(command, tmp_path):
     assert "3 to" in command("memory", "erase", run.path, " ")[2]
     with claimed(run.serving_folder):
         assert "Another process" in command("memory", "erase", run.path, "large")[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "holding", "other"),
+    [
+        ("Иван", "Это Иван.", "на диване"),
+        ("иван", "«иван»", "диван"),
+        ("Ann", "“Ann”", "Annélie"),
+        ("Zoë", "a\nZoe\u0308!", "Zoëlla"),
+        ("राम", "श्री राम", "रामायण"),
+        ("Eve", "我是Eve的", "seven"),
+        ("南京路", "住在南京路上", "南京"),
+        ("김철수", "김철수는", "김철"),
+        ("555", "№555a", "15556"),
+    ],
+)
+def test_a_text_is_found_as_whole_words_in_any_script(name, holding, other):
+    holds = Erasure(name)._holds
+    assert holds(holding) and holds(json.dumps(holding))
+    assert not holds(other) and not holds(json.dumps(other))

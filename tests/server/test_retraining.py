@@ -56,10 +56,10 @@ def test_harvest_follows_the_experts_word_on_a_correction(helper, command, tmp_p
         said, *records = harvested(command, helper, tmp_path / "early")
         assert "roof" not in json.dumps(records) and "not confirmed" in said
         answer(url, questions(url)[0], "garage", share=True)
-    said, tasks, (shown,) = harvested(command, helper, tmp_path / "next")
-    assert pairs(tasks) == [("the red hat", "garage")] and "replaced or deleted" in said
+    _, tasks, (_, shown) = harvested(command, helper, tmp_path / "next")
+    assert [task["answer"] for task in tasks] == ["attic", "I recall attic", "garage"]
     prompt, reply = (message["content"] for message in shown["messages"])
-    assert reply == "garage" and "Answer: garage" in prompt and "attic" not in prompt
+    assert reply == "garage" and "the red hat Answer: garage" in prompt and "attic" not in prompt
 
 
 def test_harvest_is_whole_and_trains_as_it_is_written(helper, command, tmp_path):
@@ -130,3 +130,33 @@ def test_a_run_without_a_memory_says_what_it_leaves_behind(helper, caplog, tmp_p
         advised_reply(url, "blue coat", "hall", share=True)
     apprentice.train(recipe_of(helper, start_from=helper.path, memory=False), tmp_path / "new")
     assert "2 entries stay behind" in caplog.text
+
+
+@pytest.mark.parametrize("shares_all", [False, True])
+def test_a_correction_that_is_private_in_the_memory_is_private_in_a_harvest(
+    helper, command, tmp_path, shares_all
+):
+    with served(helper, options={"shares_all": shares_all}) as (url, _):
+        give_feedback(url, advised_reply(url, "red hat", None, user="ann"), answer="secret")
+        give_feedback(url, advised_reply(url, "green", None), answer="grass")
+    with served(helper, memory=False) as (url, _):
+        give_feedback(url, advised_reply(url, "white", None, user="ann"), answer="snow")
+    said, tasks, shown = harvested(command, helper, tmp_path / "next")
+    assert [task["answer"] for task in tasks] == ["secret"] * shares_all + ["grass", "snow"]
+    assert shares_all or ("not shared them: 1" in said and "secret" not in str(shown))
+
+
+def test_harvest_leaves_out_what_was_replaced_or_deleted(helper, command, tmp_path):
+    anew = [{"role": "system", "content": "Ask anew."}, *user("red hat")]
+    with served(helper) as (url, service):
+        advised_reply(url, "red hat", "attic", share=True)
+        give_feedback(url, ask(url, "red hat"), answer="attic")
+        advised_reply(url, "", "garage", share=True, messages=anew)
+        give_feedback(url, advised_reply(url, "green", None, user="ann"), answer="moss")
+        give_feedback(url, ask(url, "green", user="ann"), answer="grass")
+        answer(url, left_open(url, "black", user="bob"), "grass")
+        eventually(lambda: not service.journal.unlearned())
+        (late,) = (e for e in service.memory.entries("user:bob") if e.kind == "answer")
+    command("memory", "delete", helper.served_memory_file, late.id)
+    said, tasks, _ = harvested(command, helper, tmp_path / "next", "--include-private")
+    assert pairs(tasks) == [("green", "grass")] and "deleted their answers: 4" in said

@@ -151,6 +151,7 @@ class Memory:
         Returns what stands for each answer. With `overrules`, corrected entries give way too.
         """
         answers: list[Entry] = []
+        lessons: dict[int | None, Entry] = {}
         latest: dict[tuple[str, ...], tuple[Entry, Entry]] = {}
         for entry, vector in zip(entries, self.vectors([e.key for e in entries]), strict=True):
             place = (entry.question, entry.stream, entry.scope)
@@ -161,7 +162,12 @@ class Memory:
             # A lesson goes under the question of its answer, so that it can go with it.
             given, stored = latest.get(place, (entry, entry))
             if _same(given.text, stored.text):
-                self._merge(replace(entry, question=stored.question), vector, overrules)
+                entry = replace(entry, question=stored.question)
+                lessons[self._merge(entry, vector, overrules).id] = entry
+        # Older lessons may restate older advice, which has no entry unless it was the last reply.
+        for new in (lesson for lesson in lessons.values() if not lesson.corrected):
+            older = (e for e in self.on_question(new) if not (e.id in lessons or e.corrected))
+            self.forget([e for e in older if (e.kind, e.audience) == (new.kind, new.audience)])
         return answers
 
     def share_unreviewed(self) -> int:

@@ -12,8 +12,12 @@ from apprentice.episode import REFLECTION, Ending, Episode, Step
 
 CANNOT_ANSWER = "I am sorry, but I cannot answer that."
 
-_REVIEWER = re.compile("critic|critiq|judge|review|verif|check|grade|evaluat", re.IGNORECASE)
-_JUDGING = frozenset("correct incorrect right wrong approved rejected agree lgtm good".split())
+_REVIEWER = re.compile(
+    r"(critique|review|verify|check|grade|evaluate"
+    r"|(.*[\W_])?(critic|judge|reviewer|verifier|checker|grader|evaluator))[\W_]?\d*",
+    re.IGNORECASE,
+)
+_JUDGING = frozenset("correct incorrect right wrong agree lgtm good".split())
 _VERDICT = _JUDGING | set("yes no ok okay not i it s that this the answer is looks seems".split())
 
 
@@ -32,6 +36,8 @@ class Replies:
 
     def __init__(self) -> None:
         self.all: list[Reply] = []
+        self.graded: Reply | None = None
+        """The last one that a built-in grader was handed, which leaves nothing to guess."""
         self._reviews: set[int] = set()
         self._used: list[int] = []
 
@@ -41,16 +47,23 @@ class Replies:
         is_verdict = said and said <= _VERDICT and _JUDGING & (said | _words(request))
         # After a draft that is itself a yes or a no, another one revises it.
         follows_work = self.all and not _words(self.all[-1].text) <= _VERDICT
-        if not reply.calls and (_REVIEWER.search(reply.step.role) or (is_verdict and follows_work)):
+        if not reply.calls and (
+            _REVIEWER.fullmatch(reply.step.role) or (is_verdict and follows_work)
+        ):
             self._reviews.add(number)
         self.all.append(reply)
         self._used.append(number)
         return _Watched(**vars(reply), on_read=lambda: self._used.append(number))
 
+    def saying(self, text: str) -> Reply | None:
+        return next((r for r in reversed(self.all) if r.text.strip() == text.strip()), None)
+
     def answer(self) -> Reply | None:
         """Nothing, if the agent was still calling tools."""
         if not self.all or self.all[-1].calls:
             return None
+        if self.graded:
+            return self.graded
         used = (n for n in reversed(self._used) if n not in self._reviews)
         return next((self.all[n] for n in used if not self.all[n].calls), self.all[-1])
 
@@ -59,7 +72,7 @@ def fewest_attempts(episodes: Iterable[Episode]) -> int:
     """How many replies that could be its answer the agent has always made, such as 2 to revise."""
 
     def is_attempt(step: Step) -> bool:
-        is_aside = step.role == REFLECTION or _REVIEWER.search(step.role)
+        is_aside = step.role == REFLECTION or _REVIEWER.fullmatch(step.role)
         return not (is_aside or step.called or _words(step.text) <= _VERDICT)
 
     whole = (e for e in episodes if e.ending in (Ending.FINISHED, Ending.CUT_OFF) and not e.error)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dis
 import re
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy
 from functools import partial
+from types import FrameType
 from typing import Any, NoReturn, cast
 
 from apprentice.advice.policy import KeepsAsking
@@ -21,9 +24,15 @@ from apprentice.episode import Message, Outcome
 from apprentice.errors import BrokenReference
 from apprentice.recipe import Recipe
 from apprentice.server.answers import Replies
+from apprentice.server.unknown_answer import STAND_IN, UnknownAnswer
 from apprentice.terminal import message_text
 
-_REFERENCE = re.compile("answer|reference|expected|gold|label|solution|truth|^tests$", re.I)
+_REFERENCE = re.compile(
+    r"((correct|expected|final|gold|reference|true)_)?(answer|label|solution)s?"
+    r"|expected(_output|_result)?|gold|references?|(ground_)?truth|tests",
+    re.IGNORECASE,
+)
+_BUILT_IN_GRADERS = ("exact_match", "f1", "math_match", "squad_exact_match", "squad_f1")
 
 
 class _Answered(EndsEpisode):
@@ -45,7 +54,7 @@ class Deployed:
     def __init__(self, recipe: Recipe, earlier: Sequence[Message], fewest_attempts: int = 0):
         """`earlier` is what the caller sent before the question."""
         self.recipe, self.earlier, self._fewest_attempts = recipe, earlier, fewest_attempts
-        self.replies = Replies()
+        self.replies, self.reference = Replies(), UnknownAnswer()
         self.answer: str | None = None
         self.reply: Reply | None = None
         """The reply that the answer is, unless the agent named a text of its own making."""
@@ -62,24 +71,38 @@ class Deployed:
             context = STRATEGIES[recipe.context](recipe.context_turns)
             agent = partial(play, partial(_ungraded, recipe.env), context)
         assert agent is not None
+        self.reference.on_use = self.grades
         try:
             await call(agent, cast(Policy, _Continuing(policy, self)), _Fields(task, self))
         except (Exception, _Answered, BaseExceptionGroup) as error:
             if self.answer is None and not (self.replies.all and _is_from_grading(error)):
                 raise
+        finally:
+            self.reference.on_use = lambda graded: None  # the agent may have kept it
         self._choose()
         return 0.0
 
     def finish(self, text: str) -> NoReturn:
         if self.answer is None:
-            self.answer = text = text.strip()
-            self.reply = next((r for r in self.replies.all[::-1] if r.text.strip() == text), None)
+            self.answer, self.reply = text.strip(), self.replies.saying(text)
         raise _Answered
 
-    def reads_reference(self) -> None:
-        """After an answer, only a grader has a use for it. A draft is no answer."""
-        if sum(not r.calls for r in self.replies.all) >= self._fewest_attempts and self._choose():
-            raise _Answered
+    @property
+    def has_answer(self) -> bool:
+        """Then only a grader has a use for the reference. A draft is no answer."""
+        is_whole = sum(not r.calls for r in self.replies.all) >= self._fewest_attempts
+        return is_whole and not self.unanswered and self.replies.answer() is not None
+
+    def grades(self, text: str | None = None) -> None:
+        """The reference is in use, to grade `text` if that is known."""
+        if not self.has_answer:
+            return
+        if text is not None and (reply := self.replies.saying(text)) and not reply.calls:
+            self.replies.graded = reply
+            if reply is not self.replies.all[-1]:  # a draft may be graded before its revision
+                return
+        self._choose()
+        raise _Answered
 
     def _choose(self) -> bool:
         if self.answer is None and not self.unanswered and (reply := self.replies.answer()):
@@ -118,27 +141,49 @@ class _Fields(dict[str, Any]):
     def __init__(self, task: dict[str, Any], deployed: Deployed):
         super().__init__(deepcopy(task))
         self._deployed = deployed
+        if super().get("answer") == "":
+            self["answer"] = deployed.reference
 
     def __getitem__(self, name: str) -> Any:
-        self._notice(name)
+        if self._is_for_grader(name, sys._getframe(1)):
+            return self._deployed.reference
         if name not in self:
             self._deployed.missing.append(name)
-        return self._standing_in(name, super().__getitem__(name))
+        return self._standing_in(super().__getitem__(name))
 
     def get(self, name: str, default: Any = None) -> Any:
-        self._notice(name)
-        return self._standing_in(name, super().get(name, default))
+        is_optional = default is not None and name not in self
+        if not is_optional and self._is_for_grader(name, sys._getframe(1)):
+            return self._deployed.reference
+        return self._standing_in(super().get(name, default))
 
     def __deepcopy__(self, _: object) -> _Fields:
         return _Fields(dict(self), self._deployed)
 
-    def _standing_in(self, name: str, value: Any) -> Any:
-        """A reward for a step on the way needs some reference, or the agent could not go on."""
-        return "0" if name == "answer" and value == "" and self._deployed.replies.all else value
+    def _standing_in(self, value: Any) -> Any:
+        return (
+            STAND_IN if value is self._deployed.reference and self._deployed.replies.all else value
+        )
 
-    def _notice(self, name: str) -> None:
-        if name == "answer" or (name not in self and _REFERENCE.search(str(name))):
-            self._deployed.reads_reference()
+    def _is_for_grader(self, name: str, reader: FrameType) -> bool:
+        """Grading ends the episode here, unless a built-in grader is about to tell the answer."""
+        deployed = self._deployed
+        is_reference = name == "answer" or (name not in self and _REFERENCE.fullmatch(str(name)))
+        if not (is_reference and deployed.has_answer):
+            return False
+        has_choice = sum(not reply.calls for reply in deployed.replies.all) > 1
+        if not (has_choice and _names_built_in_grader(reader)):
+            deployed.grades()
+        return True
+
+
+def _names_built_in_grader(frame: FrameType) -> bool:
+    """Whether the running line does. A grader of the user's own must not be entered."""
+    return any(
+        step.argval in _BUILT_IN_GRADERS
+        for step in dis.get_instructions(frame.f_code)
+        if step.positions and step.positions.lineno == frame.f_lineno and "LOAD" in step.opname
+    )
 
 
 class _Continuing:
@@ -155,6 +200,8 @@ class _Continuing:
 
     async def act(self, messages: Sequence[Message], **options: Any) -> Reply:
         deployed: Deployed = self._deployed
+        if deployed.replies.graded:
+            deployed.finish(deployed.replies.graded.text)
         deployed.tools[:] = schemas(options.get("tools", ()))
         messages = normalized(messages)
         if deployed.earlier:

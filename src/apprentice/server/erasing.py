@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import unicodedata
 from bisect import bisect_right
 from collections import Counter
@@ -13,6 +12,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import regex
 from tokenizers.decoders import DecodeStream
 
 from apprentice.advice.audiences import user_of
@@ -28,20 +28,31 @@ MARK = "[erased]"
 _SHORTEST, _LONGEST = 3, 10_000
 _STRUCTURE = ("role", "type", "kind", "audience", "caller")
 """Keys whose values are our own words, without which a record could not be read."""
+_UNSPACED = "".join(
+    rf"\p{{scx={script}}}"
+    for script in "Han Hiragana Katakana Hangul Thai Lao Khmer Myanmar Tibetan".split()
+)
+"""Scripts with no space between words or, in Korean, between a name and its particle."""
+_LETTER = rf"[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]|[\u0300-\u036f]"
+_ESCAPED_LETTER = r"\\u0(?:0[c-f]|[1-9a-d][0-9a-f])[0-9a-f]"
+"""As JSON spells those of most alphabets."""
+_ESCAPE = r"\\(?:[nrt]|u[0-9a-f]{4})"
 
 
 def _as_whole_words(text: str) -> str:
     """The name Eve is not in "seven". Scripts without spaces have no such edges."""
-    words = text.split()
-    before = rf"(?:(?<!{_kind_of(words[0][0])})|(?<=\\[nrt]))"
-    between = r"(?:\s|\\[nrt])++"
-    return f"{before}{between.join(map(re.escape, words))}(?!{_kind_of(words[-1][-1])})"
+    forms = {text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))}
+    forms |= {json.dumps(f, ensure_ascii=a)[1:-1] for f in forms for a in (False, True)}
+    spelt = (r"(?:\s|\\[nrt])++".join(map(regex.escape, f.split())) for f in sorted(forms))
+    first, last = _kind_of(text[0]), _kind_of(text[-1])
+    before = rf"(?<!(?:{first})(?<!{_ESCAPE}))(?<!(?={first}){_ESCAPE})"
+    return f"{before}(?:{'|'.join(spelt)})(?!{last})"
 
 
 def _kind_of(character: str) -> str:
     """A pattern for the characters that would continue its word or number."""
-    kinds = (kind for kind in ("[a-z]", "[0-9]") if re.match(kind, character, re.IGNORECASE))
-    return next(kinds, "(?!)")
+    kinds = (f"{_LETTER}|{_ESCAPED_LETTER}", r"\d")
+    return next((kind for kind in kinds if regex.match(kind, character, regex.V1)), "(?!)")
 
 
 class Erasure:
@@ -50,9 +61,7 @@ class Erasure:
     def __init__(self, text: str, dry_run: bool = False):
         if not _SHORTEST <= len(text.strip()) <= _LONGEST:
             raise UserError(f"Give a text of {_SHORTEST} to {_LONGEST} characters.")
-        forms = {text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))}
-        forms |= {json.dumps(f.strip(), ensure_ascii=a)[1:-1] for f in forms for a in (False, True)}
-        self._pattern = re.compile("|".join(map(_as_whole_words, sorted(forms))), re.IGNORECASE)
+        self._pattern = regex.compile(_as_whole_words(text.strip()), regex.IGNORECASE | regex.V1)
         self._dry_run = dry_run
 
     def of_run(self, run: Run, tokenizer: Any) -> Counter[str]:

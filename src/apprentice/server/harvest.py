@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from apprentice.advice.audiences import EVERYONE
+from apprentice.advice.audiences import EVERYONE, NOBODY, is_known
 from apprentice.advice.memory import Entry, Memory, folded
 from apprentice.advice.policy import ALIKE, recalled_line
 from apprentice.chat.messages import assistant_message
@@ -58,7 +58,7 @@ class _Harvest:
         self.has_memory = file.exists()
         entries = Memory.open(file).entries() if self.has_memory else ()
         self.answers = {e.subject: e.text for e in entries if e.kind == "answer"}
-        self.texts = set(map(folded, self.answers.values()))
+        self.texts = {(folded(text), subject[1:]) for subject, text in self.answers.items()}
         self.private: set[str] = set()
         """Replies that a caller may send back, as the history of a later request."""
         self.replied: set[str] = set()
@@ -71,6 +71,9 @@ class _Harvest:
             if served.is_private or history & self.private:
                 served = replace(served, is_private=True)
                 self.private |= {reply["content"], correction or ""} - {""}
+            elif correction and _is_own(served) and not served.shares_all:
+                served = replace(served, is_private=True)
+                self.private.add(correction)
             advice = [*served.advice, *[reply["content"]] * served.by_expert]
             self.replied |= {digest(served.task or None, text) for text in advice}
             if correction or (served.by_expert if score is None else score >= self.min_score):
@@ -83,15 +86,19 @@ class _Harvest:
             yield "private", None
             return
         source = Entry(**served.source) if served.source and served.source["text"] else None
-        if served.by_expert and not (source or served.is_private or correction):
-            source = self._entry(served.task, reply["content"])
-        if source and correction and source.audience == EVERYONE:
-            if folded(correction) != folded(source.text):
-                correction = self.answers.get(source.subject, source.text)  # the expert's word
-                if correction == source.text:
-                    yield "disputed", None
-                    return
-        elif source and not correction and self._is_outdated(source):
+        if served.by_expert and not (source or correction):
+            audience = served.caller if served.is_private else EVERYONE
+            source = self._entry(served.task, reply["content"], audience)
+        rests_on = [source, served.place(source)] if source else []
+        if correction and served.source and _is_own(served):
+            rests_on = [replace(served.place(Entry(**served.source)), text=correction, id=None)]
+        elif correction and source and folded(correction) != folded(source.text):
+            # It is a shared entry, on which the expert has the last word.
+            correction, rests_on = self.answers.get(served.place(source).subject, source.text), []
+            if correction == source.text:
+                yield "disputed", None
+                return
+        if any(map(self._is_outdated, rests_on)):
             yield "outdated", None
             return
         reply = assistant_message(correction) if correction else reply
@@ -110,7 +117,10 @@ class _Harvest:
             yield "demonstrations", {"messages": messages, "tools": served.tools}
 
     def _late_answers(self) -> Harvested:
+        unlearned = {number for number, _, _ in self.journal.unlearned()}
         for number, asking, advice in self.journal.answered():
+            audience = EVERYONE if advice.share else asking.caller
+            entry = self._entry(asking.task, advice.answer, audience)
             key = digest(None if asking.follows_turns else asking.task, advice.answer)
             if asking.disputed or key in self.replied:
                 continue
@@ -118,25 +128,33 @@ class _Harvest:
                 yield "private", None
             elif asking.follows_turns:
                 yield "follow-ups", None
-            elif advice.share and self._is_outdated(self._entry(asking.task, advice.answer)):
+            elif number not in unlearned and self._is_outdated(entry):
                 yield "outdated", None
             else:
                 yield "late", self._task(asking.task, f"question-{number}", advice.answer)
 
-    def _entry(self, task: dict[str, Any], text: str) -> Entry:
+    def _entry(self, task: dict[str, Any], text: str, audience: str) -> Entry:
         names = ("question_field", "stream_field", "memory_scope")
         question, stream, scope = (str(task.get(self.settings.get(name), "")) for name in names)
-        return Entry("answer", question, text, stream, scope)
+        return Entry("answer", question, text, stream, scope, audience=audience)
 
     def _is_outdated(self, entry: Entry) -> bool:
         """An answer may have merged with one to a question in other words, which is no loss."""
-        now = folded(self.answers.get(entry.subject, entry.text))
-        return self.has_memory and (now != folded(entry.text) or now not in self.texts)
+        if not self.has_memory or entry.audience == NOBODY:
+            return False
+        if entry.id or entry.subject in self.answers:
+            return folded(self.answers.get(entry.subject, "")) != folded(entry.text)
+        return (folded(entry.text), entry.subject[1:]) not in self.texts
 
     def _task(self, task: dict[str, Any], name: str, answer: str) -> dict[str, Any]:
         fields = filter(None, map(self.settings.get, _LABELS))
         lacking = {field: "served" for field in fields if task.get(field) is None}
         return task | lacking | {"id": name, "answer": answer}
+
+
+def _is_own(served: Served) -> bool:
+    """Whether a correction of it goes into its caller's private memory."""
+    return bool(served.source and is_known(served.source["audience"]))
 
 
 def _recalling(correction: str, source: Entry | None, served: Served) -> list[Message]:
@@ -148,7 +166,8 @@ def _recalling(correction: str, source: Entry | None, served: Served) -> list[Me
         assert source is not None
         entry = Entry(**fields)
         if entry.subject == source.subject or folded(source.text) in folded(entry.text):
-            mended = f"\n{recalled_line(replace(entry, text=correction), similarity)}"
+            alike = similarity if (place := served.place(entry)) == entry else 1.0
+            mended = f"\n{recalled_line(replace(place, text=correction), alike)}"
             line = f"\n{recalled_line(entry, similarity)}"
             for message in prompt:
                 message["content"] = message["content"].replace(line, mended * (entry == source))

@@ -6,13 +6,14 @@ import json
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from apprentice.advice.audiences import NOBODY, UNREVIEWED, is_known, user_of
 from apprentice.advice.experts import Advice
+from apprentice.advice.memory import Entry, folded
 from apprentice.chat.messages import ToolSchema
 from apprentice.episode import Message
 from apprentice.errors import UserError, first_line
@@ -44,6 +45,10 @@ class Asking:
     """The shared entry that the caller has corrected."""
     proposed: str = ""
     """What the caller would have it say."""
+    place: Record | None = None
+    """The entry that the expert's word goes to: the disputed one, if it has the same question."""
+    has_own_fields: bool = False
+    """The caller sent fields of the task, other than its stream and scope."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,14 @@ class Served:
     """The entry that holds the reply's answer. With no text, the place for one."""
     advice: list[str] = field(default_factory=list)
     """All that the expert answered on the way."""
+    question: str = ""
+    """As it was asked. The `source` may have another, which only resembles it."""
+    shares_all: bool = False
+
+    def place(self, source: Entry) -> Entry:
+        """The entry that would give the source's answer to the question that was asked."""
+        is_same = folded(self.question) in ("", folded(source.question))
+        return source if is_same else replace(source, question=self.question, id=None)
 
 
 class Journal:

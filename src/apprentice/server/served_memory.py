@@ -33,6 +33,11 @@ class Visit:
         return self.task.briefing.recalled if isinstance(self.task, Briefed) else ()
 
     @property
+    def place(self) -> Entry:
+        """Where the caller's own answer would go."""
+        return replace(self.advisor.entry("answer", "", self.task.id), audience=self.caller)
+
+    @property
     def has_asked(self) -> bool:
         return isinstance(self.task, Briefed) and bool(self.task.briefing.asked)
 
@@ -50,9 +55,9 @@ class Visit:
         """Whether the model has read anything that is the caller's alone."""
         return bool(self.unshared) or any(e.audience != EVERYONE for e, _ in self.recalled)
 
-    def taught_in(self, episode: Episode, had_replies: bool) -> list[Entry]:
-        """A lesson can repeat anything in its prompt, such as a reply of an earlier request."""
-        hides_lessons = self.is_private or (had_replies and not self.shares_all)
+    def taught_in(self, episode: Episode, is_personal: bool) -> list[Entry]:
+        """A lesson can repeat anything in its prompt, so it is public only if all of that is."""
+        hides_lessons = self.is_private or is_personal
         entries = []
         for entry in self.advisor.taught_in(episode):
             hides = hides_lessons if entry.kind == "lesson" else entry.text in self.unshared
@@ -61,7 +66,7 @@ class Visit:
 
     def source_of(self, reply: str) -> Entry:
         """The recalled answer that a reply rests on, or else the place for the caller's own."""
-        own = replace(self.advisor.entry("answer", "", self.task.id), audience=self.caller)
+        own = self.place
         answers = [entry for entry, _ in self.recalled if entry.kind == "answer"]
         to_this = (e for e in answers if folded(e.question) == folded(own.question))
         repeated = (

@@ -86,14 +86,13 @@ class Service:
             self.journal.record(reply_id, replace(served, task=task))
         if not (correction and served.source and self.memory):
             return
-        entry = Entry(**served.source)
+        entry = served.place(Entry(**served.source))
         if entry.audience == served.caller and is_known(served.caller):
             await self.remembered.correct(entry, correction, served.caller)
         elif entry.audience == EVERYONE and folded(correction) != folded(entry.text):
             card = Asking(served.task, served.messages, [], served.caller, served.recalled)
-            self.journal.dispute(
-                reply_id, replace(card, disputed=served.source, proposed=correction)
-            )
+            card = replace(card, disputed=served.source, proposed=correction, place=asdict(entry))
+            self.journal.dispute(reply_id, card)
 
     async def advise(self, number: int, answer: str, explanation: str, share: bool | None) -> None:
         """The expert's word on a shared entry is for all, unless they say that it is not."""
@@ -142,7 +141,9 @@ class Service:
         task = await self._task(question["content"], asked.task or {})
         agent = Deployed(self.recipe, earlier, self._fewest_attempts)
         speak, learned = speaker_for(self.rollouts, asked), False
+        fields = set(asked.task or ()) - {self.recipe.stream_field, self.recipe.memory_scope}
         about = Asking({}, [], agent.tools, caller, follows_turns=bool(earlier))
+        about = replace(about, has_own_fields=bool(fields))
         inbox = InboxExpert(self.inbox, about)
         visit = await self._visit(task, self._expert or inbox, caller)
         about.recalled.extend((asdict(entry), alike) for entry, alike in visit.recalled)
@@ -162,7 +163,8 @@ class Service:
                 _check(episode, agent.missing)
             for consultation in episode.consultations:  # a critic may have spoken after it
                 consultation.is_final |= consultation.answer == agent.answer
-            stored = await self._store(visit, episode, earlier)
+            read = [message for turn, _ in turns for message in turn.messages]
+            stored = await self._store(visit, episode, about, read)
             learned = True
         finally:
             inbox.release(learned)
@@ -188,6 +190,8 @@ class Service:
             recalled=about.recalled,
             source=asdict(source) if source else None,
             advice=[advice.answer for advice in visit.advice],
+            question=visit.place.question if self.memory else "",
+            shares_all=visit.shares_all,
         )
 
     async def _task(self, question: str, fields: dict[str, Any]) -> dict[str, Any]:
@@ -208,19 +212,20 @@ class Service:
             raise ApiError(500, str(error)) from error
 
     async def _store(
-        self, visit: Visit, episode: Episode, earlier: Sequence[Message]
+        self, visit: Visit, episode: Episode, about: Asking, read: Sequence[Message]
     ) -> list[Entry]:
-        had_replies = any(m["role"] == "assistant" and m["content"] for m in earlier)
-        taught = visit.taught_in(episode, had_replies) if self.memory else []
+        has_results = any(message["role"] == "tool" for message in read)
+        is_personal = about.follows_turns or about.has_own_fields or has_results
+        taught = visit.taught_in(episode, is_personal) if self.memory else []
         return await self.remembered.store(taught, visit.caller)
 
     async def _learn(self, question: Asking, advice: Advice) -> None:
         """Only the asking is played again, so no tool runs twice."""
         if not self.memory:
             return
-        if question.disputed:
+        if question.place:
             audience = EVERYONE if advice.share else question.caller
-            entry = replace(Entry(**question.disputed), audience=audience)
+            entry = replace(Entry(**question.place), audience=audience)
             return await self.remembered.correct(entry, advice.answer, question.caller)
         ask, reflect = asking(self.rollouts.chat), speaker_for(self.rollouts, None)
 
@@ -234,7 +239,7 @@ class Service:
         episode = await self._play(visit, agent, lambda t: (ask if t.uses_turn else reflect)(t))
         if episode.error:
             raise UserError(episode.error)
-        await self._store(visit, episode, question.messages)
+        await self._store(visit, episode, question, question.messages)
 
 
 def _replies_in(messages: Sequence[Message]) -> int:

@@ -54,7 +54,7 @@ class Card {
     this.pill = el("span.pill", { role: "status" });
     this.form = el(
       "form",
-      field(disputed ? "Your answer, which takes its place" : "Your answer, which the caller gets word for word", "answer", true),
+      field(disputed ? "Your answer to the caller's question" : "Your answer, which the caller gets word for word", "answer", true),
       !disputed && field("Why (optional). The agent draws its lesson from this", "explanation", false),
       sharing(question, sharesAll),
       this.problem,
