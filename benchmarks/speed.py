@@ -78,7 +78,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     given = options.model, options.tasks
     workloads = [
-        Workload("One turn", partial(one_turn, *given), trl=((1, True),)),
+        Workload("One turn", partial(one_turn, *given), trl=((1, False), (8, False), (1, True))),
         Workload("Short agent", partial(short_agent, options.model), scales=True),
         Workload("Long agent", partial(long_agent, *given), warm_up=1),
         Workload("Nothing shared", partial(one_turn, *given, prompts=8, samples=1), warm_up=6),
