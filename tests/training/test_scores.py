@@ -184,3 +184,10 @@ def test_a_broken_reference_is_named_before_training(recipe, out, field, broken)
         apprentice.train(recipe, out)
     assert not out.exists()
     assert apprentice.train(graded_by(recipe, lambda *_: 1), out).metrics  # it does not read them
+
+
+def test_a_run_resumes_without_its_first_checkpoint_and_claims_no_gain(recipe, out):
+    run = apprentice.train(recipe := recipe.with_settings(eval_every=1), out)
+    (run.checkpoint_folder(0) / "weights.safetensors").write_bytes(b"")
+    summary = apprentice.train(recipe.with_settings(updates=3), out).summary
+    assert summary["after"]["update"] == 3 and "damaged" in summary["gain"]["withheld"]

@@ -8,6 +8,7 @@ from typing import Any
 
 from apprentice.advice.memory import Memory
 from apprentice.episode import Episode
+from apprentice.runs.run import damage
 from apprentice.runs.writer import RunWriter
 from apprentice.tasks import Splits, Task
 from apprentice.tasks.streams import starts
@@ -15,9 +16,12 @@ from apprentice.training import memories
 from apprentice.training.baselines import baselines
 from apprentice.training.evaluation import evaluate
 from apprentice.training.rig import Rig
-from apprentice.training.statistics import paired_gain, summarize
+from apprentice.training.statistics import paired_gain, summarize, withheld
 
 log = logging.getLogger(__name__)
+
+
+_NO_START = "the checkpoint of update 0 is damaged, so the start cannot be scored again"
 
 
 class HeldOut:
@@ -36,7 +40,8 @@ class HeldOut:
     def finish(self, update: int, memory: Memory | None, was_resumed: bool) -> None:
         """A resumed run's code may have changed, so its starting policy is scored again."""
         before, summary = self.run.evaluation("before"), dict[str, Any]()
-        if was_resumed:
+        is_comparable = not (was_resumed and damage(self.run.checkpoint_folder(0)))
+        if was_resumed and is_comparable:
             earlier, before = before, self._play_saved(0, self.tasks, update, "before")
             summary["before"] = self.run.summary["before"] | _summary(before, 0)
             if _outcomes(before) != _outcomes(earlier):
@@ -49,7 +54,7 @@ class HeldOut:
         summary["after"] = _summary(after, update) | baselines(
             self.rig.rollouts, self.tasks, update
         )
-        summary["gain"] = paired_gain(before, after)
+        summary["gain"] = paired_gain(before, after) if is_comparable else withheld(_NO_START)
         self.writer.record_evaluations({"before": before, "after": after}, summary)
 
     def validate(self, update: int, memory: Memory | None) -> float | None:
@@ -60,7 +65,8 @@ class HeldOut:
 
     def validate_again(self, current: int) -> None:
         """On a resume, so that the checkpoints that are kept compete under today's grader."""
-        kept = sorted({0, *self.run.validations} & self.run.checkpoints().keys())
+        whole = {u for u, folder in self.run.checkpoints().items() if not damage(folder)}
+        kept = sorted({0, *self.run.validations} & whole)
         self.writer.record_validations(
             {u: _outcomes(self._play_saved(u, self.validation_tasks, current)) for u in kept}
         )
