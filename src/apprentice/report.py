@@ -83,7 +83,9 @@ def show_run(console: Console, run: Run) -> None:
         "after": "After RL",
         "gain": "Gain from RL",
     }
-    show_scores(console, {labels[key]: run.summary[key] for key in labels if key in run.summary})
+    scores = {labels[key]: run.summary[key] for key in labels if key in run.summary}
+    scores.get("Untrained", {}).pop("explanation", None)  # imitation has dealt with that
+    show_scores(console, scores)
     if shared := run.summary.get("overlap"):
         console.print(plain(shared["message"], "yellow"), soft_wrap=True)
     errors = sum((Counter(row.get("errors", {})) for row in run.metrics), Counter[str]())
