@@ -178,3 +178,11 @@ def test_a_short_outage_stops_nothing():
     service = services.Service("big")
     service.answered()
     assert {type(service.failure("reset")) for _ in range(100)} == {InfrastructureError}
+
+
+def test_a_hosted_models_arguments_come_back_in_its_history(play):
+    function = {"name": "look", "arguments": '{"where": "up"}'}
+    calling = reply(None, tool_calls=[{"id": "a", "type": "function", "function": function}])
+    with serving(lambda requests: reply("done") if requests[1:] else calling) as (url, requests):
+        play(url)
+    assert requests[1]["messages"][-2]["tool_calls"][0]["function"] == function

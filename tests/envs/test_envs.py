@@ -76,6 +76,18 @@ def test_only_an_element_of_the_space_is_an_action(reply, is_valid):
     assert ("invalid" not in episode.steps[0].rewards) == is_valid
 
 
+def test_an_action_of_a_composite_space_reaches_the_environment():
+    spaces, taken = pytest.importorskip("gymnasium").spaces, []
+    world = SimpleNamespace(
+        action_space=spaces.Dict(go=spaces.Tuple([spaces.Discrete(3)] * 2), say=spaces.Discrete(9)),
+        reset=lambda seed: (0, {}),
+        step=lambda action: (taken.append(action), 0, True, False, {}),
+        close=lambda: None,
+    )
+    played = scripted.episode(['{"go": [2, 1], "say": 7}'], env=lambda _: GymEnv(world, 0, ""))
+    assert taken == [{"go": (2, 1), "say": 7}] and not played.steps[0].rewards
+
+
 @pytest.mark.parametrize(
     ("moves", "roles", "legal"), [("03142", (1, -1), 1), ("033", (-1, 0), 0), ("0x", (0, -1), 0)]
 )

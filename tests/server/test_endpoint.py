@@ -53,7 +53,7 @@ def by_place(task, episodes):
 
 @pytest.mark.parametrize(
     ("example", "needs"),
-    [("openai", "openai"), ("agents_sdk", "agents"), ("langgraph", "langchain_openai")],
+    [("openai", "openai"), ("agents_sdk", "agents.run"), ("langgraph", "langchain_openai")],
 )
 def test_an_example_makes_a_real_update_on_the_sampled_ids(example, needs, model_folder, out):
     """A tiny model first learns, through the example, to make one lookup and then to answer."""

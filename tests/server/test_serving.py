@@ -265,6 +265,7 @@ def test_eval_compares_a_run_with_the_same_model_as_a_hosted_one(run, command, m
             server.terminate()
     ours, hosted = scores.values()
     assert ours["outcome"] == hosted["outcome"] > 0 and hosted["difference"]["n"] == 4
-    assert list(ours["metrics"]) == list(hosted["metrics"]) == ["best@1", "best@2", "best@3"]
+    for score in (ours, hosted):  # pass@k comes first if a sample happens to reach 1
+        assert list(score["metrics"])[-3:] == ["best@1", "best@2", "best@3"]
     assert "Gain of" in table and code == 1 and "no model 'absent'" in error
     assert server.returncode == 0

@@ -194,3 +194,10 @@ def test_expected_values_never_enter_the_sandbox(sandbox, monkeypatch):
     monkeypatch.setattr(sandbox, "run", lambda code, _: sent.append(code) or run(code))
     failures(sandbox, "pass", ["assert f() == 987654"])
     assert "f()" in sent[0] and "987654" not in sent[0]
+
+
+@pytest.mark.parametrize("value", ["[1, (2,), {3}]", "{'a': [], 'b': ()}"])
+def test_a_result_in_containers_is_compared_whole(sandbox, value):
+    code = f"def f(): return {value}"
+    assert failures(sandbox, code, [f"assert f() == {value}"]) == []
+    assert failures(sandbox, code, ["assert f() == [1, [2], {3}]"])

@@ -272,3 +272,7 @@ def test_settings_and_roles_that_do_nothing_are_pointed_out(recipe, out, caplog)
 
     apprentice.train(graded_by(recipe, grade, group_size=1, eval_share=0.5), out)
     assert all(text in caplog.text for text in ("learns nothing", "eval_share", "'agnet'"))
+
+
+def test_a_recipe_without_a_memory_keeps_none(recipe, out):
+    assert not list(apprentice.train(recipe, out).path.rglob("*.sqlite"))
