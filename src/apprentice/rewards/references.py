@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,12 +15,12 @@ Reference = str | float | Iterable[Any]
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 
 
-class Placeholder(str):
+class Placeholder(str, ABC):
     """Stands where the right answer is not known, as for a served question."""
 
+    @abstractmethod
     def for_grading(self, answer: str) -> str:
         """What to compare the answer with."""
-        raise NotImplementedError
 
 
 def references(reference: object, answer: str = "") -> list[str]:
