@@ -96,9 +96,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         in_fresh_process(save_model, folder, config, device)
         recipe = partial(shaped, folder, device)
+        long_prompt, long_reply = ((8, False), (16, False), (16, True)), ((32, False), (32, True))
         workloads = [
-            Workload("One turn, long prompt", partial(recipe, 1024, 32), trl=((8, False),)),
-            Workload("One turn, long reply", partial(recipe, 256, 128), trl=((32, False),)),
+            Workload("One turn, long prompt", partial(recipe, 1024, 32), trl=long_prompt),
+            Workload("One turn, long reply", partial(recipe, 256, 128), trl=long_reply),
             Workload("Agent, 4 turns", partial(recipe, 256, 32, turns=4)),
         ]
         compare(workloads, options.peers)

@@ -134,7 +134,7 @@ def trl(model, episodes, device, group_size, rows, continuous_batching):
             folder,
             use_cpu=device == "cpu",
             bf16=device == "cuda",
-            model_init_kwargs={"dtype": DTYPE[device]},
+            model_init_kwargs={"dtype": DTYPE[device], "use_kernels": False},
             num_generations=group_size,
             per_device_train_batch_size=rows,
             gradient_accumulation_steps=len(episodes) // rows,

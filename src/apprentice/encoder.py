@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from apprentice.errors import UserError, first_line
-from apprentice.hub import source_of
+from apprentice.hub import NO_REMOTE_CODE, source_of
 
 Vectors = NDArray[np.float32]
 
@@ -24,7 +24,7 @@ def load_encoder(name: str) -> Any:
 
     disable_progress_bar()
     try:
-        return SentenceTransformer(source_of(name))
+        return SentenceTransformer(source_of(name), model_kwargs=dict(NO_REMOTE_CODE))
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot load the encoder {name!r}: {first_line(error)}") from None
 

@@ -9,6 +9,9 @@ from apprentice.errors import UserError
 
 _SECONDS = 5
 
+NO_REMOTE_CODE = {"trust_remote_code": False, "use_kernels": False}
+"""For `from_pretrained`, which by default fetches kernels from the Hub for a model on a GPU."""
+
 
 def source_of(model: str) -> str:
     """The model's id or folder, or if the Hub is out of reach, its folder in the cache."""

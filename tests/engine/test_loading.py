@@ -7,6 +7,10 @@ import subprocess
 import sys
 
 import pytest
+import torch
+
+from apprentice.encoder import load_encoder
+from apprentice.engine import loading
 
 WITH_AVX512 = """
 import sys, importlib.abc, importlib.machinery, kernels, torch
@@ -55,3 +59,10 @@ def test_a_cached_model_loads_without_retries_when_the_hub_is_out_of_reach(model
             [sys.executable, "-c", OFFLINE], env=os.environ | hub, capture_output=True, text=True
         )
     assert ran.returncode == 0 and "Retrying" not in ran.stderr, ran.stderr
+
+
+def test_transformers_fetches_no_kernel(model_folder, monkeypatch):
+    """It would swap in code from the Hub, for a model that is loaded straight onto a GPU."""
+    monkeypatch.setattr("transformers.modeling_utils.kernelize", lambda *_, **__: pytest.fail())
+    assert not loading.load_network(model_folder, torch.float32).use_kernels
+    assert not load_encoder(model_folder)[0].auto_model.use_kernels

@@ -22,7 +22,7 @@ from transformers import (
 from apprentice.chat.format import ChatFormat
 from apprentice.engine import quantizing
 from apprentice.errors import UserError, first_line
-from apprentice.hub import source_of
+from apprentice.hub import NO_REMOTE_CODE, source_of
 
 
 def choose_device(name: str) -> torch.device:
@@ -105,7 +105,7 @@ def load_network(
     options = quantizing.in_four_bits(dtype, quantized_on) if quantized_on else {"dtype": dtype}
     with _reading(model) as source:
         result: Any = AutoModelForCausalLM.from_pretrained(
-            source, trust_remote_code=False, output_loading_info=True, **options
+            source, output_loading_info=True, **NO_REMOTE_CODE, **options
         )
     network, report = result
     network.name_or_path = model  # an exported adapter names its base by this

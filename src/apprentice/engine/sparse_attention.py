@@ -16,7 +16,7 @@ from torch import Tensor
 from apprentice.engine.block_attention import BlockPlan
 from apprentice.engine.tree import Branch
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
+warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)", module=__name__)
 
 _FEW_TOKENS = 6
 _MOST_PAIRS = 2**18
