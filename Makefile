@@ -28,6 +28,7 @@ test: install
 lint: install-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 # Needs uv. Torch pins its own CUDA libraries, which differ from build to build.

@@ -14,7 +14,7 @@ import apprentice
 from apprentice import Step
 from apprentice.algorithms.advantages import gae, step_rewards
 from apprentice.episode import shared_length
-from apprentice.recipe_file import parse_overrides
+from apprentice.recipe.file import parse_overrides
 from apprentice.recipes import quickstart
 from apprentice.training import learning
 from apprentice.training.update import Updater

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import torch
 from common import now
 
-from apprentice.engine.batch import pack
+from apprentice.engine.learning.batch import pack
 from apprentice.engine.tree import tokens_and_depths
 
 PARTS = ("Prefill", "Decode", "Forward", "Backward", "Tools", "Overhead")

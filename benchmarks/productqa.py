@@ -10,14 +10,14 @@ from functools import partial
 from common import print_table
 
 from apprentice import Run
+from apprentice.advice import memories
 from apprentice.advice.advisor import Advisor, varied
+from apprentice.evaluation.evaluate import evaluate
+from apprentice.evaluation.statistics import summarize
 from apprentice.recipes import productqa
 from apprentice.runs.episode_files import read_episodes, write_episodes
 from apprentice.tasks.streams import by_stream
-from apprentice.training import memories
-from apprentice.training.evaluation import evaluate
 from apprentice.training.setup import ready_to_play
-from apprentice.training.statistics import summarize
 
 QUESTIONS, FROM_ONE_GROUP = 500, 300
 

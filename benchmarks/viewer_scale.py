@@ -11,7 +11,7 @@ from urllib.request import urlopen
 
 from apprentice import Run
 from apprentice.server.hosting import Server
-from apprentice.server.viewer import viewer
+from apprentice.viewer.routes import viewer
 
 
 def enlarged(run, folder):

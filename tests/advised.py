@@ -51,7 +51,7 @@ def reply_with(monkeypatch, choose):
         future.set_result(Step(prompt_ids, ids, cut_off=cut_off))
         return future
 
-    monkeypatch.setattr("apprentice.engine.sampler.Sampler.submit", submit)
+    monkeypatch.setattr("apprentice.engine.sampling.sampler.Sampler.submit", submit)
 
 
 def always_asking(prompt, seed):

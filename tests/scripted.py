@@ -6,8 +6,8 @@ import tiny
 
 from apprentice import Recipe, Step
 from apprentice.chat.format import ChatFormat
+from apprentice.rollouts.episode import run_episode
 from apprentice.tasks import Task
-from apprentice.training.episodes import run_episode
 
 CHAT = ChatFormat.of(tiny.tokenizer())
 

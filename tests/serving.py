@@ -11,7 +11,7 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 from apprentice.server.hosting import Server
-from apprentice.server.serving import api, keep_working, loaded
+from apprentice.serving.api import api, keep_working, loaded
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import pytest
 
 import apprentice
 from apprentice import Recipe, Run
-from apprentice.terminal import plain
+from apprentice.core.text import plain
 
 SOUND = """
 from apprentice import Recipe, ToolEnv

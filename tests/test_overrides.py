@@ -5,7 +5,7 @@ from typing import Literal
 import pytest
 
 from apprentice import Recipe, UserError
-from apprentice.recipe_file import parse_overrides
+from apprentice.recipe.file import parse_overrides
 
 
 class Own(Recipe):

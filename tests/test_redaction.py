@@ -7,7 +7,7 @@ import scripted
 from pydantic import SecretStr, create_model
 
 from apprentice import Recipe, Tool, ToolEnv
-from apprentice.redaction import known_secrets, redacted, redacted_error
+from apprentice.core.redaction import known_secrets, redacted, redacted_error
 
 KEY = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
 

@@ -9,11 +9,12 @@ import scripted
 from fake_openai import error, reply, serving
 from starlette.responses import HTMLResponse
 
-from apprentice import Ending, InfrastructureError, Recipe, ToolEnv, services
+from apprentice import Ending, InfrastructureError, Recipe, ToolEnv
 from apprentice.errors import StopRun
 from apprentice.helper_models import HostedModel
+from apprentice.models import services
+from apprentice.models.hosted import hosted
 from apprentice.rewards import Judge
-from apprentice.training.hosted import hosted
 
 OVERFLOWS = [
     error(400, "This model's maximum context length is 512 tokens. However, your prompt has 600"),
@@ -37,7 +38,7 @@ def impatient(monkeypatch):
 
 @pytest.fixture
 def play(monkeypatch):
-    monkeypatch.setattr("apprentice.training.hosted.RETRY_DELAYS", (0,) * 5)
+    monkeypatch.setattr("apprentice.models.hosted.RETRY_DELAYS", (0,) * 5)
 
     def episodes(url, count=1, on_episode=lambda: None):
         monkeypatch.setenv("OPENAI_BASE_URL", url)

@@ -3,7 +3,7 @@
 from contextlib import closing, contextmanager
 
 from apprentice.server.hosting import Server
-from apprentice.server.viewer import viewer
+from apprentice.viewer.routes import viewer
 
 
 @contextmanager

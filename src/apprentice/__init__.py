@@ -12,7 +12,7 @@ from apprentice.chat.messages import ToolCall
 from apprentice.episode import Ending, Episode, Score, Step
 from apprentice.errors import InfrastructureError, UserError, require
 from apprentice.recipe import Recipe
-from apprentice.recipe_file import load_recipe
+from apprentice.recipe.file import load_recipe
 from apprentice.runs.run import Run
 
 __all__ = [
@@ -39,6 +39,6 @@ __all__ = [
 
 def train(recipe: Recipe, out: str | Path) -> Run:
     """Evaluate, train and evaluate again, in the folder `out`. The same call again resumes."""
-    from apprentice.training import entry
+    from apprentice import launch
 
-    return entry.train(recipe, Path(out))
+    return launch.train(recipe, Path(out))

@@ -16,8 +16,14 @@ from apprentice.agents.deadlines import waiting
 from apprentice.agents.queues import in_turn
 from apprentice.episode import Message
 from apprentice.errors import InfrastructureError
-from apprentice.openai_client import PREFIX, client_options, failure, only_choice, spoken_text
-from apprentice.services import Service
+from apprentice.models.openai_client import (
+    PREFIX,
+    client_options,
+    failure,
+    only_choice,
+    spoken_text,
+)
+from apprentice.models.services import Service
 
 _TAGS = r"(?:seed:)?think|thinking|thought|reasoning"
 _REASONING_MARK = re.compile(
@@ -121,7 +127,7 @@ class LocalModel(HelperModel):
     """
 
     def __init__(self, name: str, max_tokens: int = 128):
-        from apprentice.engine import loading
+        from apprentice.engine.weights import loading
 
         self.max_tokens, self._lock = max_tokens, threading.Lock()
         device = loading.choose_device("auto")

@@ -14,8 +14,8 @@ from advised import ASK, prompt, tasks
 import apprentice
 from apprentice import UserError
 from apprentice.advice.memory import Memory
+from apprentice.cli.scoring import evaluate_run
 from apprentice.tasks.order import training_order
-from apprentice.training.scoring import evaluate_run
 
 
 def seen(episode):

@@ -6,8 +6,8 @@ import scripted
 from scripted import CHAT, CutOff, episode
 
 from apprentice import Ending, Env, Recipe, Transition
+from apprentice.rollouts.episode import run_episode
 from apprentice.tasks import Task
-from apprentice.training.episodes import run_episode
 
 
 def user(text):

@@ -5,7 +5,7 @@ import pytest
 
 import apprentice
 from apprentice import Episode, Recipe, ToolEnv
-from apprentice.checks.watch import Watch
+from apprentice.training.watch import Watch
 
 HEALTHY = {
     "outcome": (0.5, 1.0),

@@ -7,13 +7,13 @@ import tiny
 
 import apprentice
 from apprentice import Ending, UserError
-from apprentice.cluster.vllm import request_for
 from apprentice.errors import StopRun
+from apprentice.models.vllm import request_for
 
 
 @pytest.fixture
 def server(model_folder, monkeypatch):
-    monkeypatch.setattr("apprentice.cluster.vllm.RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr("apprentice.models.vllm.RETRY_DELAYS", (0, 0))
     return fake_vllm.FakeVllm(model_folder)
 
 
@@ -75,7 +75,7 @@ def test_a_server_that_only_aborts_stops_the_run(train, server):
 
 
 def test_a_dead_server_stops_the_run(train, server, monkeypatch):
-    monkeypatch.setattr("apprentice.services.PATIENCE", {"never answered": 0})
+    monkeypatch.setattr("apprentice.models.services.PATIENCE", {"never answered": 0})
     server.faults.add("dead")
     with pytest.raises(StopRun, match=r"vllm_url failed: 500 .*EngineCore"):
         train(eval_limit=7)

@@ -3,7 +3,7 @@ import tiny
 import torch
 from peft import LoraConfig, get_peft_model
 
-from apprentice.engine.critic import Critic, ValueTarget
+from apprentice.engine.learning.critic import Critic, ValueTarget
 
 
 @pytest.mark.parametrize("budget", [1, 1000])

@@ -13,13 +13,13 @@ import transformers
 import apprentice
 from apprentice import Step, UserError
 from apprentice.algorithms.losses import likelihood
-from apprentice.engine import varlen_attention
+from apprentice.engine.attention import varlen as varlen_attention
+from apprentice.engine.attention.varlen import VarlenPlan
 from apprentice.engine.budgets import budgets_for, share_out
-from apprentice.engine.graphs import GraphedPools
-from apprentice.engine.learner import Learner, token_mean
+from apprentice.engine.learning.learner import Learner, token_mean
 from apprentice.engine.model import Model
-from apprentice.engine.sampler import Sampler
-from apprentice.engine.varlen_attention import VarlenPlan
+from apprentice.engine.sampling.graphs import GraphedPools
+from apprentice.engine.sampling.sampler import Sampler
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]

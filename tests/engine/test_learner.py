@@ -8,10 +8,10 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from apprentice import Step, UserError
 from apprentice.algorithms.losses import likelihood
-from apprentice.engine import batch, head
-from apprentice.engine.learner import Learner, token_mean
+from apprentice.engine.learning import batch, head
+from apprentice.engine.learning.learner import Learner, token_mean
+from apprentice.engine.learning.optimizer import Optimizer
 from apprentice.engine.model import Model
-from apprentice.engine.optimizer import Optimizer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

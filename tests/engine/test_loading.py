@@ -9,8 +9,8 @@ import sys
 import pytest
 import torch
 
-from apprentice.encoder import load_encoder
-from apprentice.engine import loading
+from apprentice.engine.weights import loading
+from apprentice.models.encoder import load_encoder
 
 WITH_AVX512 = """
 import sys, importlib.abc, importlib.machinery, kernels, torch
@@ -23,7 +23,8 @@ class Pretend(importlib.abc.MetaPathFinder):
 
 sys.meta_path.insert(0, Pretend())
 kernels.get_kernel = lambda *arguments, **options: sys.exit("It asked the Hub for a kernel.")
-from apprentice.engine import loading, model
+from apprentice.engine import model
+from apprentice.engine.weights import loading
 model.Model(loading.load_network(sys.argv[1], torch.float32), range(9), lora_rank=1)
 assert hasattr(sys.modules["bitsandbytes.backends.cpu.ops"], "gemm_4bit_forward_kernel")
 """
@@ -31,7 +32,7 @@ assert hasattr(sys.modules["bitsandbytes.backends.cpu.ops"], "gemm_4bit_forward_
 OFFLINE = """
 import pytest, torch
 from apprentice import UserError
-from apprentice.engine import loading
+from apprentice.engine.weights import loading
 loading.load_chat("some/model", loading.load_config("some/model"))
 loading.load_network("some/model", torch.float32)
 with pytest.raises(UserError, match="not in the cache"):

@@ -10,12 +10,12 @@ from scipy.stats import chisquare
 
 from apprentice import Step
 from apprentice.algorithms.losses import likelihood
-from apprentice.engine.drafts import Drafter
-from apprentice.engine.learner import Learner, token_mean
+from apprentice.engine.learning.learner import Learner, token_mean
+from apprentice.engine.learning.optimizer import Optimizer
 from apprentice.engine.model import Model
-from apprentice.engine.optimizer import Optimizer
-from apprentice.engine.request import Request, draw
-from apprentice.engine.sampler import Sampler
+from apprentice.engine.sampling.drafts import Drafter
+from apprentice.engine.sampling.request import Request, draw
+from apprentice.engine.sampling.sampler import Sampler
 
 PROMPTS = [step.prompt_ids for step in tiny.forked_steps()]
 

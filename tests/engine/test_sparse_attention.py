@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apprentice.engine.sparse_attention import SparsePlan, _mask
+from apprentice.engine.attention.sparse import SparsePlan, _mask
 from apprentice.engine.tree import TokenTree
 
 rows = st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=12), min_size=1, max_size=8)

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apprentice.engine.cache import PrefixCache
+from apprentice.engine.sampling.cache import PrefixCache
 from apprentice.engine.tree import TokenTree, split
 
 sequences = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), min_size=1, max_size=12)

@@ -2,7 +2,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import apprentice
-from apprentice.runs.files import remove
+from apprentice.core.files import remove
 
 
 def test_tensorboard_reads_each_update_once_after_a_resume(recipe, out):

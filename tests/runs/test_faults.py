@@ -20,10 +20,10 @@ from pydantic import BaseModel, SecretStr
 
 import apprentice
 from apprentice import Recipe, Run, ToolEnv, UserError
-from apprentice.engine.learner import Learner
-from apprentice.engine.optimizer import Optimizer
-from apprentice.engine.sampler import Sampler
-from apprentice.training.scoring import evaluate_run
+from apprentice.cli.scoring import evaluate_run
+from apprentice.engine.learning.learner import Learner
+from apprentice.engine.learning.optimizer import Optimizer
+from apprentice.engine.sampling.sampler import Sampler
 
 SETTINGS = {"updates": 6, "checkpoint_every": 2, "imitation_examples": 3, "imitation_batch_size": 1}
 

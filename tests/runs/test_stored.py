@@ -6,7 +6,7 @@ import pytest
 from stored import EXPECTED, NAMES, stored_run
 
 import apprentice
-from apprentice.training.scoring import evaluate_run
+from apprentice.cli.scoring import evaluate_run
 
 
 @pytest.fixture(params=NAMES)

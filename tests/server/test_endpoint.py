@@ -17,9 +17,9 @@ import apprentice
 from apprentice import Ending, Recipe, ToolCall
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.steering import Steering
+from apprentice.rollouts.episode import run_episode
 from apprentice.server import over_http
 from apprentice.tasks import Task
-from apprentice.training.episodes import run_episode
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PARAMETERS = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}

@@ -11,7 +11,7 @@ from stored import stored_run
 import apprentice
 from apprentice.advice.memory import Memory
 from apprentice.runs.writer import claimed
-from apprentice.server.erasing import Erasure
+from apprentice.serving.erasing import Erasure
 
 
 def everything_in(run):

@@ -10,9 +10,10 @@ import pytest
 from serving import advised_reply, answer, ask, content, eventually, harvested, questions, served
 from stored import stored_run
 
-from apprentice import UserError, encoder
+from apprentice import UserError
 from apprentice.advice.memory import Memory
-from apprentice.server.journal import Journal
+from apprentice.models import encoder
+from apprentice.serving.journal import Journal
 
 
 @pytest.fixture

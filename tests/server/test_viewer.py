@@ -5,8 +5,8 @@ from viewing import viewing
 
 import apprentice
 from apprentice import ToolEnv
-from apprentice.runs import browsing
-from apprentice.runs.browsing import Filter, search
+from apprentice.viewer import browsing
+from apprentice.viewer.browsing import Filter, search
 
 MARKUP = '<img src=x onerror="fail()"><script>fail()</script>'
 
@@ -76,7 +76,7 @@ def test_runs_are_compared_and_a_finding_leads_to_its_example(train, tab, monkey
 
     plain = train("one")
     finding = {"kind": "no_signal", "message": "Nothing <i>moves</i>.", "episodes": [5]}
-    monkeypatch.setattr("apprentice.checks.watch.Watch.see", lambda *_: [finding])
+    monkeypatch.setattr("apprentice.training.watch.Watch.see", lambda *_: [finding])
     with viewing(plain, train("two", updates=1)) as url:
         tab.goto(url)
         expect(tab.locator(".finding")).to_contain_text("two, update 1. Nothing <i>moves</i>.")

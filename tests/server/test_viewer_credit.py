@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from apprentice import Env, Recipe, ToolEnv, Transition
 from apprentice.advice.advisor import Briefed
 from apprentice.advice.policy import Briefing
-from apprentice.server.transcripts import transcript
-from apprentice.training.episodes import run_episode
+from apprentice.rollouts.episode import run_episode
+from apprentice.viewer.transcripts import transcript
 
 QUESTION = {"role": "user", "content": "Which way?"}
 CALL, BROKEN = '<call>look {"side": "left"}', '<call>look {"side'

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from apprentice import Episode, Run, Step, ToolCall
 from apprentice.chat.messages import assistant_message
 from apprentice.episode import Consultation, Ending
-from apprentice.runs import browsing
-from apprentice.runs.browsing import Filter, search
 from apprentice.runs.episode_files import write_episodes
-from apprentice.server.transcripts import transcript
+from apprentice.viewer import browsing
+from apprentice.viewer.browsing import Filter, search
+from apprentice.viewer.transcripts import transcript
 
 AWKWARD = st.text(' \n\t\b\x01\\"/:,{}_nu01aßİ\u0131Σςé\u0301\u0303😀\ud83d\xa0漢', max_size=8)
 VALUES = st.recursive(

@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM
 import apprentice
 from apprentice import ToolEnv
 from apprentice.algorithms.losses import likelihood
-from apprentice.engine.learner import Learner, token_mean
-from apprentice.runs.files import remove
+from apprentice.core.files import remove
+from apprentice.engine.learning.learner import Learner, token_mean
 
 
 def tasks_of(run):
@@ -102,7 +102,7 @@ def test_the_limit_on_episodes_at_once_holds_across_batches(recipe, out):
 
 
 def test_a_sampler_that_fails_in_the_background_stops_the_run(recipe, out, monkeypatch):
-    monkeypatch.setattr("apprentice.engine.sampler.Sampler._step", lambda *_: 1 / 0)
+    monkeypatch.setattr("apprentice.engine.sampling.sampler.Sampler._step", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         apprentice.train(recipe, out)
 

@@ -13,10 +13,10 @@ import tiny
 from apprentice import Env, Recipe, Score, Tool, ToolCall, ToolEnv, Transition, UserError
 from apprentice.advice.advisor import Advisor
 from apprentice.chat.format import ChatFormat
+from apprentice.rollouts.agent_loop import AgentLoop
+from apprentice.rollouts.player import Player
 from apprentice.tasks import Task
-from apprentice.training.agent_loop import AgentLoop
 from apprentice.training.imitation import demonstrations
-from apprentice.training.player import Player
 
 THINK, IM = ("<think>", "</think>"), ("<|im_end|>", "<|im_start|>")
 R1_END = "<\uff5cend▁of▁sentence\uff5c>"

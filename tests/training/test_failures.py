@@ -239,7 +239,7 @@ def test_an_exit_inside_a_task_is_one_failed_call(recipe, out, monkeypatch):
 
 
 def test_a_closed_pipe_saves_and_exits(recipe_file, out):
-    lines = "import apprentice.training.progress as p; p._SECONDS_BETWEEN_LINES = 0\n"
+    lines = "import apprentice.core.progress as p; p._SECONDS_BETWEEN_LINES = 0\n"
     recipe_file.write_text(lines + recipe_file.read_text())
     arguments = [
         "train",

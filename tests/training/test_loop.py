@@ -98,7 +98,7 @@ def test_async_code_that_spins_is_interrupted_and_delays_no_other_episode(recipe
                 sum(range(1000))
         return await asyncio.sleep(0.05, 1.0)
 
-    monkeypatch.setattr("apprentice.training.agent_loop._SHORTEST_BLOCK", 0)
+    monkeypatch.setattr("apprentice.rollouts.agent_loop._SHORTEST_BLOCK", 0)
     recipe = recipe.with_settings(env=None, agent=agent, episode_timeout=1.5, updates=0)
     spun, *others = apprentice.train(recipe, out).evaluation("before")
     assert spun.ending == Ending.TIMEOUT and "without awaiting" in spun.error
@@ -111,7 +111,7 @@ def test_async_code_that_cannot_be_interrupted_stops_the_run_and_is_shown(recipe
     async def agent(policy, task):
         release.wait(60)
 
-    monkeypatch.setattr("apprentice.training.agent_loop._SHORTEST_BLOCK", 0)
+    monkeypatch.setattr("apprentice.rollouts.agent_loop._SHORTEST_BLOCK", 0)
     recipe = recipe.with_settings(env=None, agent=agent, episode_timeout=0.3, eval_limit=1)
     with pytest.raises(UserError, match=r"(?s)blocked every episode.*release\.wait"):
         apprentice.train(recipe, out)
@@ -192,7 +192,7 @@ def test_an_interrupt_closes_every_open_environment(recipe, out, monkeypatch, at
             time.sleep(0.01)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("apprentice.engine.sampler.Sampler._step", interrupt)
+    monkeypatch.setattr("apprentice.engine.sampling.sampler.Sampler._step", interrupt)
     with pytest.raises(KeyboardInterrupt):
         apprentice.train(recipe.with_settings(env=lambda _: Counting(), updates=0), out)
     assert sorted(map(id, counts["reset"])) == sorted(map(id, counts["close"]))

@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 
 import apprentice
 from apprentice import Episode, Score, ToolEnv, UserError
+from apprentice.evaluation.statistics import pass_at_k
 from apprentice.rewards import exact_match
 from apprentice.runs.best import best_of
-from apprentice.training.statistics import pass_at_k
 
 
 def graded_by(recipe, grade, **settings):

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from apprentice import Episode
-from apprentice.training.statistics import interval, paired_gain, pass_at_k
+from apprentice.evaluation.statistics import interval, paired_gain, pass_at_k
 
 
 @pytest.mark.parametrize("wins", [0, 7, 20])

@@ -17,9 +17,9 @@ from apprentice.advice.experts import chosen_expert
 from apprentice.advice.memory import FROM_THE_START, Entry, Kind, Memory
 from apprentice.advice.policy import Briefing
 from apprentice.advice.shelf import Shelf
-from apprentice.encoder import Vectors
+from apprentice.core.seeds import seed_for
 from apprentice.episode import Episode, TaskId
-from apprentice.seeds import seed_for
+from apprentice.models.encoder import Vectors
 from apprentice.settings import Settings
 from apprentice.tasks.streams import by_stream, label
 from apprentice.tasks.task import Task

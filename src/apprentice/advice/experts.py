@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from apprentice.agents.calling import call, call_with_retries
+from apprentice.core.text import message_text, plain_text
 from apprentice.episode import Message
 from apprentice.errors import InfrastructureError
 from apprentice.helper_models import HostedModel
-from apprentice.openai_client import PREFIX
-from apprentice.terminal import message_text, plain_text
+from apprentice.models.openai_client import PREFIX
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ import numpy as np
 from apprentice.advice.audiences import EVERYONE, UNREVIEWED
 from apprentice.advice.memory_format import SCHEMA, read_into
 from apprentice.advice.shelf import Shelf
-from apprentice.encoder import Vectors, encode
+from apprentice.core.files import atomically
 from apprentice.errors import UserError, first_line
-from apprentice.runs.files import atomically
+from apprentice.models.encoder import Vectors, encode
 
 Kind = Literal["answer", "lesson"]
 

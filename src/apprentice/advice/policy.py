@@ -17,10 +17,10 @@ from apprentice.chat.json_schema import parameters_of
 from apprentice.chat.messages import NOTE, ToolCall, ToolSchema, assistant_message, shorten
 from apprentice.chat.normalising import normalized
 from apprentice.chat.steering import Steering
+from apprentice.core.seeds import digest
+from apprentice.core.text import message_text
 from apprentice.episode import REFLECTION, Consultation, Episode, Message
 from apprentice.errors import UserError
-from apprentice.seeds import digest
-from apprentice.terminal import message_text
 
 
 def ask_expert() -> None:

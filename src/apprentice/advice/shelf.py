@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from apprentice.advice.audiences import EVERYONE
-from apprentice.encoder import Vectors
+from apprentice.models.encoder import Vectors
 
 _LABELS = [(name, np.int64) for name in ("id", "scope", "position", "audience")]
 _UNKNOWN, _REMOVED = -1, -2

@@ -19,8 +19,8 @@ from apprentice.chat.length import SMALL, size_of
 from apprentice.chat.messages import Parsed, ToolCall, ToolSchema
 from apprentice.chat.screen import Screen
 from apprentice.chat.steering import Steering
+from apprentice.core.seeds import digest
 from apprentice.episode import Ending, Episode, Message, Step
-from apprentice.seeds import digest
 
 T = TypeVar("T")
 

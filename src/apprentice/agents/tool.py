@@ -17,8 +17,8 @@ from apprentice.agents.calling import call_once, call_with_retries
 from apprentice.agents.results import as_text
 from apprentice.chat import json_schema
 from apprentice.chat.messages import ToolCall, ToolSchema
+from apprentice.core.redaction import redacted_error
 from apprentice.errors import InfrastructureError, StopRun, UserError
-from apprentice.redaction import redacted_error
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -11,8 +11,8 @@ from apprentice.chat.messages import ToolSchema
 from apprentice.chat.normalising import REASONING_FIELDS
 from apprentice.chat.parts import BadMessage
 from apprentice.chat.template import Template
+from apprentice.core.redaction import name_of, redacted
 from apprentice.episode import Message
-from apprentice.redaction import name_of, redacted
 
 _OPEN, _CLOSE = "<think>", "</think>"
 

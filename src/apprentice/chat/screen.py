@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from apprentice.chat.messages import ToolSchema
+from apprentice.core.redaction import MARK, is_guessable, name_of, without
 from apprentice.episode import Message
-from apprentice.redaction import MARK, is_guessable, name_of, without
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from apprentice.advice import memories
 from apprentice.advice.advisor import Advisor
 from apprentice.algorithms.credit import groups_with_signal
 from apprentice.checks.answers import Answers
@@ -14,18 +15,17 @@ from apprentice.checks.overlap import overlap
 from apprentice.checks.probes import COMMONEST, Prober, Trial
 from apprentice.checks.references import broken_references
 from apprentice.checks.verdicts import judge, successes
+from apprentice.core.progress import Progress
+from apprentice.core.seeds import seed_for
 from apprentice.episode import Blame
 from apprentice.errors import UserError
 from apprentice.recipe import Recipe
-from apprentice.runs.splitting import split_tasks
-from apprentice.seeds import seed_for
+from apprentice.recipe.splitting import split_tasks
+from apprentice.rollouts.context_length import first_prompt_lengths
+from apprentice.rollouts.explanations import explanation
+from apprentice.rollouts.player import Player
 from apprentice.tasks import Splits, Task
 from apprentice.tasks.identity import reference_of
-from apprentice.training import memories
-from apprentice.training.explanations import explanation
-from apprentice.training.fitting import first_prompt_lengths
-from apprentice.training.player import Player
-from apprentice.training.progress import Progress
 from apprentice.training.rollouts import Rollouts
 from apprentice.training.setup import ready_to_script, start_from_earlier_run, with_model
 
@@ -84,7 +84,7 @@ def _probe(player: Player, splits: Splits, tasks: Sequence[Task]) -> list[Trial]
     alone = Player(recipe, player.chat, player.agents, player.max_prompt_tokens)
     prober, trials = Prober(alone, Answers(_sample(recipe, splits.train, 10_000))), []
     prober.learn_form(tasks[:3])
-    with Progress(recipe).stage("Probing", len(tasks)) as stage:
+    with Progress(recipe.reads_terminal).stage("Probing", len(tasks)) as stage:
         for task in tasks:
             trials.append(trial := prober.try_answers(task))
             if trial.tools and sum(bool(other.guesses) for other in trials) < _WITH_TOOLS:

@@ -14,12 +14,12 @@ from apprentice.chat.messages import ToolCall, ToolSchema, assistant_message
 from apprentice.checks.answers import FORMS, NONSENSE, Answers
 from apprentice.checks.calls import guessed_calls, idle_call, respelt
 from apprentice.episode import Blame, Episode, Step
-from apprentice.recipe import DemonstratedReply
+from apprentice.recipe.recipe import DemonstratedReply
+from apprentice.rollouts.episode import settle
+from apprentice.rollouts.player import Player
+from apprentice.rollouts.scripts import demonstrating, reciting
 from apprentice.tasks import Task
 from apprentice.tasks.identity import reference_of
-from apprentice.training.episodes import settle
-from apprentice.training.player import Player
-from apprentice.training.scripts import demonstrating, reciting
 
 RIGHT, DEMONSTRATED = "the right answer", "the demonstrator"
 WRONG, COMMONEST = "a wrong answer", "the commonest answer"

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from apprentice.checks.findings import Finding
 from apprentice.episode import Episode
 from apprentice.errors import BrokenReference
+from apprentice.rollouts.player import Player
+from apprentice.rollouts.scripts import reciting
 from apprentice.tasks import Task
 from apprentice.tasks.identity import is_blank, reference_field
-from apprentice.training.player import Player
-from apprentice.training.scripts import reciting
 
 _MOST_FIELDS = 8
 REFUSED, BLANK = "broken reference", "blank reference"

@@ -13,8 +13,8 @@ from apprentice.checks import probes
 from apprentice.checks.findings import Finding
 from apprentice.checks.probes import DEMONSTRATED, RIGHT, WRONG, Trial
 from apprentice.episode import Episode
+from apprentice.rollouts.scripts import fault_of
 from apprentice.tasks.identity import reference_of
-from apprentice.training.scripts import fault_of
 
 _FULL = 0.9
 """The share of a right answer's outcome from which an episode counts as a success."""

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, cast
 from apprentice.cluster.local import connected
 from apprentice.errors import UserError
 from apprentice.recipe import Recipe
+from apprentice.rollouts.player import Player
 from apprentice.training.learning import Learning
-from apprentice.training.player import Player
 
 if TYPE_CHECKING:
     from apprentice.cluster.rollout_workers import RayRollouts

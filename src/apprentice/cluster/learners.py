@@ -15,7 +15,7 @@ from ray.exceptions import OutOfMemoryError, RayActorError, RayError
 
 from apprentice.cluster.sharding import ShardedModel
 from apprentice.cluster.shipping import Shipped, cause_of, share_cores
-from apprentice.engine.loading import choose_device
+from apprentice.engine.weights.loading import choose_device
 from apprentice.episode import Episode
 from apprentice.errors import WorkerLost, first_line
 from apprentice.training.setup import learning_for

@@ -17,7 +17,7 @@ from apprentice.advice.experts import Expert, chosen_expert
 from apprentice.cluster.shipping import Shipped, cause_of, share_cores
 from apprentice.episode import Blame, Ending, Episode
 from apprentice.errors import UserError, first_line
-from apprentice.training.player import Player
+from apprentice.rollouts.player import Player
 from apprentice.training.rig import apart
 from apprentice.training.rollouts import Collector, Job
 

@@ -16,9 +16,9 @@ from ray.exceptions import RayError
 
 from apprentice.errors import UserError, first_line
 from apprentice.recipe import Recipe
-from apprentice.recipe_file import recipe_in
-from apprentice.training.fitting import Context
-from apprentice.training.player import Player
+from apprentice.recipe.file import recipe_in
+from apprentice.rollouts.context_length import Context
+from apprentice.rollouts.player import Player
 from apprentice.training.setup import ready_to_script
 
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import httpx2
 
-from apprentice.cluster.vllm import base_model, client_options, request_for, step_from
+from apprentice.core.files import remove
 from apprentice.episode import Step
 from apprentice.errors import InfrastructureError, UserError, first_line
-from apprentice.runs.files import remove
+from apprentice.models.vllm import base_model, client_options, request_for, step_from
+from apprentice.rollouts.player import Player
 from apprentice.training.learning import Learning
-from apprentice.training.player import Player
 
 _PROBE = [{"role": "user", "content": "Name some things."}]
 _PROBE_TOKENS, _PROBE_TEMPERATURE = 32, 1.5

@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from apprentice.engine.attention import TREE_ATTENTION, AttentionPlan, KeyValueStore
-from apprentice.engine.block_attention import BlockPlan
-from apprentice.engine.loading import fingerprint
-from apprentice.engine.lora import add_lora
-from apprentice.engine.roles import RoleAdapters
-from apprentice.engine.sparse_attention import SparsePlan
+from apprentice.engine.attention.block import BlockPlan
+from apprentice.engine.attention.interface import TREE_ATTENTION, AttentionPlan, KeyValueStore
+from apprentice.engine.attention.sparse import SparsePlan
+from apprentice.engine.attention.varlen import VarlenPlan, is_available
 from apprentice.engine.team import Team
 from apprentice.engine.tree import Branch, TokenTree, tokens_and_depths
-from apprentice.engine.varlen_attention import VarlenPlan, is_available
+from apprentice.engine.weights.loading import fingerprint
+from apprentice.engine.weights.lora import add_lora
+from apprentice.engine.weights.roles import RoleAdapters
 from apprentice.errors import UserError, first_line
 
 log = logging.getLogger(__name__)

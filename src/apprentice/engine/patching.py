@@ -12,8 +12,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from apprentice.engine.linears import fast_linears
 from apprentice.engine.model import Model
+from apprentice.engine.sampling.linears import fast_linears
 
 
 @contextmanager

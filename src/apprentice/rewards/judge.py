@@ -9,9 +9,9 @@ from functools import lru_cache
 from statistics import fmean
 from string import ascii_uppercase
 
+from apprentice.core.seeds import seed_for
 from apprentice.errors import UserError
 from apprentice.helper_models import HelperModel, helper_model
-from apprentice.seeds import seed_for
 
 _RULES = (
     "You grade writing. The JSON holds a task and what was written for it. "

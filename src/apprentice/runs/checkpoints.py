@@ -15,11 +15,11 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from apprentice.advice.memory import Memory
+from apprentice.core.files import atomically
+from apprentice.engine.learning.optimizer import Optimizer
 from apprentice.engine.model import Model
-from apprentice.engine.optimizer import Optimizer
 from apprentice.engine.team import Team
 from apprentice.errors import UserError, first_line
-from apprentice.runs.files import atomically
 from apprentice.runs.run import MEMORY_FILE, Run, damage, read_json
 
 log = logging.getLogger(__name__)

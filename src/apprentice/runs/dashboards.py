@@ -12,10 +12,10 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from apprentice.core.files import remove
+from apprentice.core.seeds import digest
 from apprentice.errors import UserError, first_line
-from apprentice.runs.files import remove
 from apprentice.runs.run import Run
-from apprentice.seeds import digest
 
 Row = Mapping[str, Any]
 

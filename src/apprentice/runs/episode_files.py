@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from apprentice.core.files import atomically
 from apprentice.episode import Blame, Consultation, Ending, Episode, Step, shared_length
-from apprentice.runs.files import atomically
 
 
 def write_episodes(path: Path, episodes: Iterable[Episode]) -> None:

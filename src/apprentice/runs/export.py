@@ -10,13 +10,13 @@ import torch
 from peft import PeftModel
 from transformers import GenerationConfig
 
-from apprentice.engine.loading import fingerprint, load_chat, load_config, load_network
+from apprentice.core.files import atomically
 from apprentice.engine.model import Model
-from apprentice.engine.roles import RoleAdapters
 from apprentice.engine.tree import TokenTree
+from apprentice.engine.weights.loading import fingerprint, load_chat, load_config, load_network
+from apprentice.engine.weights.roles import RoleAdapters
 from apprentice.errors import UserError
 from apprentice.runs import checkpoints
-from apprentice.runs.files import atomically
 from apprentice.runs.run import Run
 
 

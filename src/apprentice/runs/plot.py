@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from apprentice.runs.files import atomically
+from apprentice.core.files import atomically
 from apprentice.runs.run import Run
 from apprentice.tasks import Task
 

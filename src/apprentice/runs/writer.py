@@ -2,61 +2,28 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from apprentice.core.files import partial_path, remove, write_json, write_text
 from apprentice.episode import Episode
 from apprentice.errors import UserError
-from apprentice.recipe import SOURCE_SETTINGS, Recipe
-from apprentice.recipe_file import built_in
-from apprentice.redaction import has_credentials
 from apprentice.runs.episode_files import write_episodes
-from apprentice.runs.files import partial_path, remove, write_json, write_text
 from apprentice.runs.moving import is_gone
-from apprentice.runs.run import FORMAT, Run, memory_file
+from apprentice.runs.run import Run
 from apprentice.settings import FREE_ON_RESUME, MODEL_SETTINGS, PATH_SETTINGS, Settings
 from apprentice.tasks.splits import Sides, Splits
 
 log = logging.getLogger(__name__)
 
 _LOCK = ".lock"
-
-
-def describe(recipe: Recipe, folder: Path, splits: Splits | None = None) -> dict[str, Any]:
-    """The contents of run.json. Code is named and hashed, never stored."""
-    file = recipe.file
-    sources = {name: getattr(recipe, name) for name in SOURCE_SETTINGS}
-    fingerprints = splits.fingerprints() if splits else {}
-    if splits and recipe.memory and recipe.start_memory:  # every evaluation reads it again
-        stored = memory_file(recipe.start_memory).read_bytes()
-        fingerprints["start_memory"] = hashlib.sha256(stored).hexdigest()[:16]
-    return {
-        "format": FORMAT,
-        "apprentice": version("apprentice-rl"),
-        "folder": str(folder),
-        # A built-in recipe goes by its name, which outlives the installation.
-        "recipe": file and {path: name for name, path in built_in().items()}.get(file, str(file)),
-        "recipe_sha256": file and hashlib.sha256(recipe.file_as_loaded).hexdigest(),
-        "code": recipe.code_digest,
-        "set_from_python": recipe.code_from_python(),
-        "settings": recipe.plain_settings(),
-        "abilities": [name for name in ("expert", "memory") if getattr(recipe, name)],
-        "sources": {
-            name: items
-            for name, items in sources.items()
-            if items is None or all(isinstance(i, str) and not has_credentials(i) for i in items)
-        },
-        "fingerprints": fingerprints,
-    }
 
 
 def check_destination(path: Path, info: dict[str, Any]) -> None:

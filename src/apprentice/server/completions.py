@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from apprentice.chat.openai_layout import to_openai
-from apprentice.server.protocol import Answer, ChatRequest
+from apprentice.server.protocols.chat_completions import Answer, ChatRequest
 from apprentice.server.web import ApiError
 
 Listener = Callable[[str], None]

@@ -8,9 +8,9 @@ from typing import Any
 from starlette.responses import Response
 
 from apprentice.errors import StopRun, UserError, require
-from apprentice.openai_client import PREFIX, client_options, failure
+from apprentice.models.openai_client import PREFIX, client_options, failure
+from apprentice.models.services import Service
 from apprentice.server.web import ApiError
-from apprentice.services import Service
 
 POLICY = "apprentice"
 

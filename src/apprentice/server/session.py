@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cache
 
 from apprentice.agents.policy import LimitReached, Policy
+from apprentice.core.seeds import digest
 from apprentice.episode import Ending
 from apprentice.errors import StopRun, first_line
-from apprentice.seeds import digest
-from apprentice.server.protocol import Answer, ChatRequest, answer_with
+from apprentice.server.protocols.chat_completions import Answer, ChatRequest, answer_with
 from apprentice.server.web import ApiError
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from apprentice.seeds import digest
+from apprentice.core.seeds import digest
 from apprentice.tasks.task import Task
 
 _REFERENCES = """answer answers solution label target expected ground_truth reward_model""".split()

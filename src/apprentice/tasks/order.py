@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import TypeVar
 
-from apprentice.seeds import seed_for
+from apprentice.core.seeds import seed_for
 from apprentice.settings import Settings
 from apprentice.tasks import streams
 from apprentice.tasks.task import Task

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from apprentice.core.seeds import digest, seed_for
 from apprentice.episode import TaskId
 from apprentice.errors import UserError
-from apprentice.seeds import digest, seed_for
 from apprentice.settings import Settings
 from apprentice.tasks import streams
 from apprentice.tasks.identity import KEYS, telling_apart

@@ -7,8 +7,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice, zip_longest
 
+from apprentice.core.seeds import seed_for
 from apprentice.errors import UserError
-from apprentice.seeds import seed_for
 from apprentice.tasks.task import Task
 
 

@@ -15,9 +15,9 @@ from platformdirs import user_cache_path
 from rich.console import Console
 from rich.progress import track
 
-from apprentice.encoder import DEFAULT_ENCODER, load_encoder
+from apprentice.core.files import atomically
 from apprentice.errors import UserError
-from apprentice.runs.files import atomically
+from apprentice.models.encoder import DEFAULT_ENCODER, load_encoder
 from apprentice.tools.documents import Passage
 from apprentice.tools.words import SEARCH_TERMS_VERSION, phrase, search_terms
 

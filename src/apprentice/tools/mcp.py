@@ -16,8 +16,8 @@ from typing import Any, Self
 from apprentice.agents.calling import call_with_retries
 from apprentice.agents.tool import Tool
 from apprentice.chat.json_schema import NAME
+from apprentice.core.redaction import redacted_error
 from apprentice.errors import InfrastructureError, UserError, first_line, needs_extra
-from apprentice.redaction import redacted_error
 
 _SECONDS_TO_CONNECT = 60
 _SECONDS_TO_CLOSE = 10

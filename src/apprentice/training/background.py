@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from apprentice.engine.sampler import BRIEF_PATIENCE
+from apprentice.engine.sampling.sampler import BRIEF_PATIENCE
 from apprentice.episode import Episode
 from apprentice.training.rollouts import Job, Rollouts
 

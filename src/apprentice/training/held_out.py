@@ -6,17 +6,17 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from apprentice.advice import memories
+from apprentice.advice.baselines import baselines
 from apprentice.advice.memory import Memory
 from apprentice.episode import Episode
+from apprentice.evaluation.evaluate import evaluate
+from apprentice.evaluation.statistics import paired_gain, summarize, withheld
 from apprentice.runs.run import damage
 from apprentice.runs.writer import RunWriter
 from apprentice.tasks import Splits, Task
 from apprentice.tasks.streams import starts
-from apprentice.training import memories
-from apprentice.training.baselines import baselines
-from apprentice.training.evaluation import evaluate
 from apprentice.training.rig import Rig
-from apprentice.training.statistics import paired_gain, summarize, withheld
 
 log = logging.getLogger(__name__)
 

@@ -16,17 +16,17 @@ from apprentice.chat.conversation import Conversation
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.replies import demonstrated_ids
 from apprentice.chat.screen import Screen
+from apprentice.core.progress import Progress
+from apprentice.core.seeds import digest, seed_for
 from apprentice.episode import Step, shared_length
 from apprentice.errors import UserError, first_line
 from apprentice.recipe import Recipe
-from apprentice.seeds import digest, seed_for
+from apprentice.rollouts.player import Player
 from apprentice.tasks.task import Task
-from apprentice.training import demonstration_files
-from apprentice.training.demonstrating import demonstrated, weighted
 from apprentice.training.interrupts import Interrupts
 from apprentice.training.learning import Learning
-from apprentice.training.player import Player
-from apprentice.training.progress import Progress
+from apprentice.training.sources import demonstration_files
+from apprentice.training.sources.demonstrating import demonstrated, weighted
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ class Imitation:
 
     def run(self) -> None:
         interrupts, saved, total = Interrupts(), time.monotonic(), len(self.batches)
-        progress = Progress(self.recipe).stage("Imitating", total, self.done)
+        progress = Progress(self.recipe.reads_terminal).stage("Imitating", total, self.done)
         with interrupts.saving(self._save), progress as stage:
             for steps in self.batches[self.done :]:
                 loss = self.learning.imitation_backward(steps)

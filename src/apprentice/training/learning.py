@@ -11,9 +11,9 @@ from torch import Tensor
 from transformers.core_model_loading import revert_weight_conversion
 
 from apprentice.algorithms.losses import likelihood
-from apprentice.engine.learner import Learner, token_mean
+from apprentice.engine.learning.learner import Learner, token_mean
+from apprentice.engine.learning.optimizer import Optimizer
 from apprentice.engine.model import Model
-from apprentice.engine.optimizer import Optimizer
 from apprentice.episode import Episode, Step
 from apprentice.recipe import Recipe
 from apprentice.runs import checkpoints

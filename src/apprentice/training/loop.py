@@ -10,11 +10,14 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from apprentice.advice import memories
 from apprentice.advice.advisor import Advisor
 from apprentice.algorithms.credit import groups_with_signal
-from apprentice.checks.watch import Watch
+from apprentice.cli.report import show_finding
+from apprentice.core.progress import Progress
 from apprentice.episode import Episode
-from apprentice.report import show_finding
+from apprentice.evaluation.statistics import batch_metrics
+from apprentice.rollouts.failures import FailureWatch
 from apprentice.runs import checkpoints
 from apprentice.runs.dashboards import dashboards
 from apprentice.runs.episode_files import read_episodes
@@ -25,17 +28,14 @@ from apprentice.tasks.order import endless, training_order
 from apprentice.tasks.splits import Sides, Splits
 from apprentice.tasks.streams import by_stream
 from apprentice.tasks.task import Task
-from apprentice.training import memories
-from apprentice.training.curriculum import Curriculum
-from apprentice.training.failures import FailureWatch
 from apprentice.training.held_out import HeldOut
 from apprentice.training.imitation import Imitation, demonstrations
 from apprentice.training.interrupts import Interrupts
-from apprentice.training.pipeline import Pipeline
-from apprentice.training.progress import Progress
 from apprentice.training.rig import Rig
 from apprentice.training.setup import start_from_earlier_run
-from apprentice.training.statistics import batch_metrics
+from apprentice.training.sources.curriculum import Curriculum
+from apprentice.training.sources.pipeline import Pipeline
+from apprentice.training.watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class Trainer:
         recipe, is_resumed = self.recipe, bool(run.checkpoints())
         writer = self._resume(run, record) if is_resumed else self._start(run, record)
         self.watch.recall(run.metrics)
-        progress = Progress(recipe).stage("Training", recipe.updates, self.updates)
+        progress = Progress(recipe.reads_terminal).stage("Training", recipe.updates, self.updates)
         with (
             dashboards(run, recipe.wandb_project) as boards,
             self.interrupts.saving(partial(self._save, writer)),

@@ -7,17 +7,17 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from apprentice.cluster.vllm import VllmRollouts
 from apprentice.cluster.vllm_sync import VllmSync
-from apprentice.engine import loading
+from apprentice.engine.weights import loading
 from apprentice.errors import needs_extra
+from apprentice.models.vllm import VllmRollouts
 from apprentice.recipe import Recipe
+from apprentice.rollouts.context_length import Context
+from apprentice.rollouts.player import Player
 from apprentice.runs.run import Run
 from apprentice.tasks import Splits, Task
 from apprentice.training.background import BackgroundRollouts
-from apprentice.training.fitting import Context
 from apprentice.training.learning import Learning
-from apprentice.training.player import Player
 from apprentice.training.rollouts import Collector
 from apprentice.training.setup import checked, learning_for, ready_to_play, with_model
 

@@ -13,13 +13,13 @@ from typing import Any
 from apprentice.advice.advisor import Briefed, varied
 from apprentice.agents import calling
 from apprentice.agents.policy import Speaker, Turn
-from apprentice.engine.sampler import Sampler
+from apprentice.core.seeds import seed_for
+from apprentice.engine.sampling.sampler import Sampler
 from apprentice.episode import Blame, Episode, Step
+from apprentice.rollouts.episode import settle
+from apprentice.rollouts.player import Player
 from apprentice.runs import checkpoints
-from apprentice.seeds import seed_for
 from apprentice.tasks.task import Task
-from apprentice.training.episodes import settle
-from apprentice.training.player import Player
 
 
 @dataclass(frozen=True)

@@ -9,22 +9,22 @@ from pathlib import Path
 
 import torch
 
+from apprentice.advice import memories
 from apprentice.checks.references import REFUSED, broken_references
-from apprentice.engine import loading
 from apprentice.engine.allocator import reuse_freed_memory
 from apprentice.engine.budgets import budgets_for
 from apprentice.engine.model import Model
-from apprentice.engine.sampler import Sampler
+from apprentice.engine.sampling.sampler import Sampler
+from apprentice.engine.weights import loading
 from apprentice.errors import UserError
-from apprentice.openai_client import PREFIX
+from apprentice.models.openai_client import PREFIX
 from apprentice.recipe import Recipe
+from apprentice.rollouts.agent_loop import AgentLoop
+from apprentice.rollouts.context_length import Context, first_prompt_lengths
+from apprentice.rollouts.player import Player
 from apprentice.runs.run import Run
 from apprentice.tasks import Splits, Task
-from apprentice.training import memories
-from apprentice.training.agent_loop import AgentLoop
-from apprentice.training.fitting import Context, first_prompt_lengths
 from apprentice.training.learning import Learning
-from apprentice.training.player import Player
 from apprentice.training.rollouts import Rollouts
 
 log = logging.getLogger(__name__)

@@ -17,14 +17,14 @@ from torch import Tensor
 from apprentice.algorithms.credit import assign_credit, charge_for_length, token_weights, whiten
 from apprentice.algorithms.losses import Actions, kl
 from apprentice.algorithms.schedules import rate_factor
-from apprentice.engine.critic import Critic, ValueTarget
-from apprentice.engine.learner import Learner, Report, Sample
+from apprentice.core.seeds import seed_for
+from apprentice.engine.learning.critic import Critic, ValueTarget
+from apprentice.engine.learning.learner import Learner, Report, Sample
+from apprentice.engine.learning.optimizer import Optimizer
 from apprentice.engine.model import Model
-from apprentice.engine.optimizer import Optimizer
 from apprentice.episode import Episode, Step
 from apprentice.recipe import Recipe
 from apprentice.runs import checkpoints
-from apprentice.seeds import seed_for
 
 
 class Updater:

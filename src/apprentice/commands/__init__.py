@@ -1,1 +1,0 @@
-"""The larger commands. Heavy modules load inside those that need them."""

@@ -1,0 +1,74 @@
+"""A value model on the policy's own network and token tree.
+
+It is a second copy of the trainable weights, which under LoRA is a second adapter, and a head.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from apprentice.algorithms.losses import value_loss
+from apprentice.engine.learning.batch import PackedSteps, for_each_step, forward
+from apprentice.engine.model import Model
+from apprentice.episode import Step
+
+
+@dataclass(frozen=True)
+class ValueTarget:
+    step: Step
+    returns: list[float]
+    """For the step's first tokens: all of them, or only one if values are by step."""
+
+
+class Critic:
+    def __init__(self, model: Model, batch_tokens: int):
+        self.model = model
+        self.batch_tokens = batch_tokens
+        self.body = {name: nn.Parameter(weight.clone()) for name, weight in model.weights().items()}
+        # Zeros make the first advantages plain returns, not the noise of a random head.
+        self.weight = nn.Parameter(torch.zeros(1, model.head.weight.shape[1], device=model.device))
+        self.bias = nn.Parameter(torch.zeros(1, device=model.device))
+        self.head = {"value_head.weight": self.weight, "value_head.bias": self.bias}
+        """Every rank holds all of it."""
+        self.trainable = self.body | self.head
+
+    @torch.no_grad()
+    def values(self, steps: Sequence[Step]) -> list[list[float]]:
+        """For each action token, the value of the context just before it."""
+        with self.model.using(self.body):
+            trees = forward(self.model, steps, self.batch_tokens)
+            return for_each_step(self.model.team, ((p, self._values(p, h)) for p, h in trees))
+
+    def backward(self, targets: Sequence[ValueTarget]) -> float:
+        """Accumulate the gradient of the mean value loss over the targets, and return the loss."""
+        count = sum(len(target.returns) for target in targets)
+        steps = [replace(t.step, action_ids=t.step.action_ids[: len(t.returns)]) for t in targets]
+        total = 0.0
+        with self.model.using(self.body):
+            for packed, hidden in forward(self.model, steps, self.batch_tokens, uses_head=False):
+                own = [targets[index] for index in packed.indices]
+                old = packed.join([target.step.values[: len(target.returns)] for target in own])
+                returns = packed.join([target.returns for target in own])
+                share = value_loss(self._values(packed, hidden), old, returns).sum() / count
+                share.backward()
+                total += share.item()
+        for part in self.head.values():
+            part.grad = self.model.team.add_up(
+                torch.zeros_like(part) if part.grad is None else part.grad
+            )
+        return sum(self.model.team.gather(total))
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: parameter.detach() for name, parameter in self.trainable.items()}
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        for name, weight in self.weights().items():
+            weight.copy_(weights[name])
+
+    def _values(self, packed: PackedSteps, hidden: Tensor) -> Tensor:
+        return F.linear(hidden.index_select(0, packed.nodes).float(), self.weight, self.bias)[:, 0]

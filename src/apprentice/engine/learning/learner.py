@@ -1,0 +1,107 @@
+"""Forward and backward on packed trees. Credit is assigned before: it sees only advantages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from apprentice.algorithms.losses import Actions
+from apprentice.engine.learning.batch import for_each_step, forward
+from apprentice.engine.learning.head import action_logprobs
+from apprentice.engine.model import Model
+from apprentice.episode import Step
+from apprentice.errors import UserError
+
+
+@dataclass
+class Sample:
+    """A step as the loss sees it."""
+
+    step: Step
+    weight: float = 0.0
+    """What each of its tokens counts. Weights come from the whole batch, so that neither
+    skipping steps nor splitting them into trees changes the gradient."""
+    old_logprobs: list[float] | None = None
+    """None while the weights are still those that the update began with."""
+    reference_logprobs: list[float] | None = None
+    is_stale: bool = False
+
+
+@dataclass
+class Report:
+    loss: float = 0.0
+    logprob_gap: float = 0.0
+    """The largest difference between the sampler's log-probs and the learner's, if fresh."""
+    tokens_computed: int = 0
+
+
+def token_mean(steps: Sequence[Step]) -> list[Sample]:
+    weight = 1 / sum(len(step.action_ids) for step in steps)
+    return [Sample(step, weight) for step in steps]
+
+
+class Learner:
+    def __init__(self, model: Model, batch_tokens: int):
+        self.model = model
+        self.batch_tokens = batch_tokens
+
+    @torch.no_grad()
+    def logprobs(self, steps: Sequence[Step], temperature: float) -> list[list[float]]:
+        trees = forward(self.model, steps, self.batch_tokens)
+        return for_each_step(
+            self.model.team,
+            ((p, action_logprobs(self.model, p, hidden, temperature)[0]) for p, hidden in trees),
+        )
+
+    def backward(
+        self,
+        samples: Sequence[Sample],
+        loss: Callable[[Actions], Tensor],
+        temperature: float,
+        *,
+        with_entropy: bool = False,
+        importance_cap: float | None = None,
+    ) -> Report:
+        """Accumulate the gradient of the weighted sum of `loss` over the action tokens.
+
+        With a cap, each token also weighs its chance to the learner over that to the sampler.
+        """
+        report = Report()
+        for packed, hidden in forward(self.model, [s.step for s in samples], self.batch_tokens):
+            own = [samples[index] for index in packed.indices]
+            logprobs, entropy = action_logprobs(
+                self.model, packed, hidden, temperature, with_entropy
+            )
+            # Never the sampler's log-probs, whose rounding depends on how it happened to batch.
+            old = packed.join_if_given([sample.old_logprobs for sample in own])
+            actions = Actions(
+                logprobs,
+                logprobs.detach() if old is None else old,
+                packed.join([sample.step.advantages for sample in own]),
+                packed.lengths,
+                packed.join_if_given([sample.reference_logprobs for sample in own]),
+                entropy,
+            )
+            losses = loss(actions)
+            if not isinstance(losses, Tensor) or losses.shape != logprobs.shape:
+                raise UserError("A loss function must return a tensor with a value for each token.")
+            weights = packed.join([[s.weight] * len(s.step.action_ids) for s in own])
+            if (sampled := packed.join_if_given([s.step.logprobs for s in own])) is not None:
+                drift = actions.old_logprobs - sampled
+                if importance_cap:
+                    weights = weights * drift.exp().clamp(max=importance_cap)
+                fresh = packed.join([[not s.is_stale] * len(s.step.action_ids) for s in own])
+                report.logprob_gap = max(report.logprob_gap, (drift * fresh).abs().max().item())
+            share = losses @ weights
+            share.backward()
+            report.loss += share.item()
+            report.tokens_computed += packed.tree.size
+        reports = self.model.team.gather(report)
+        return Report(
+            sum(one.loss for one in reports),
+            max(one.logprob_gap for one in reports),
+            sum(one.tokens_computed for one in reports),
+        )

@@ -1,0 +1,1 @@
+"""Sampling replies in continuous batches, from a cache of shared prefixes."""

@@ -1,0 +1,134 @@
+"""The forward passes behind sampling: on the prefix tree, or as rows where a model needs that."""
+
+from __future__ import annotations
+
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from apprentice.engine.model import Model
+from apprentice.engine.sampling.cache import PrefixCache
+from apprentice.engine.sampling.pools import Pools
+from apprentice.engine.sampling.request import Request
+from apprentice.engine.tree import Branch
+
+
+class Runner(Protocol):
+    tokens_computed: int
+
+    def admit(self, request: Request) -> int | None:
+        """Reserve room for a whole reply. Returns the tokens to prefill, or None if it is full."""
+
+    def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[list[int]]]:
+        """Hidden states, and each request's rows: for its next token, and after each guess."""
+
+    def release(self, request: Request) -> None: ...
+
+
+class TreeRunner:
+    def __init__(self, pools: Pools, capacity: int):
+        self.pools = pools
+        self.cache = PrefixCache(capacity)
+        self.tokens_computed = 0
+        self._paths: dict[Request, array[int]] = {}
+        self._pending: list[Branch] = []
+
+    def admit(self, request: Request) -> int | None:
+        promised = sum(other.tokens_left + 1 for other in self._paths)
+        needed = (
+            self.cache.cost(self._marked(request, request.step.prompt_ids)) + request.max_tokens
+        )
+        if self.cache.held + promised + needed > self.cache.capacity:
+            return None
+        self._paths[request] = array("q")  # unlike a list, it copies to NumPy in one move
+        return self._extend(request, request.step.prompt_ids)
+
+    def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[list[int]]]:
+        for request in requests:
+            path, step = self._paths[request], request.step
+            if step.action_ids:  # wrong guesses go, and the token that was drawn instead comes
+                kept = len(step.prompt_ids) + len(step.action_ids) - 1
+                self.cache.release(path[kept:])
+                del path[kept:]
+            self._extend(request, step.action_ids[-1:] + request.draft)
+        if self._pending:
+            # Paths with a common start become neighbours, which attention then groups.
+            branches = sorted(self._pending, key=lambda branch: branch.path.tobytes())
+            self.pools.compute(branches)
+            self.tokens_computed += sum(len(branch.tokens) for branch in branches)
+            self._pending = []
+        tips = [self._paths[request][-1 - len(request.draft) :] for request in requests]
+        slots = sorted({slot for tip in tips for slot in tip})
+        rows = {slot: row for row, slot in enumerate(slots)}
+        return self.pools.hidden(np.array(slots)), [[rows[slot] for slot in tip] for tip in tips]
+
+    def release(self, request: Request) -> None:
+        self.cache.release(self._paths.pop(request))
+
+    def _marked(self, request: Request, tokens: list[int]) -> list[int]:
+        return self.pools.model.roles.marked(request.step.role, tokens)
+
+    def _extend(self, request: Request, tokens: list[int]) -> int:
+        path, tokens = self._paths[request], self._marked(request, tokens)
+        if new := self.cache.extend(path, tokens):
+            self._pending.append(Branch(np.array(path), tokens[-new:]))
+        return new
+
+
+@dataclass
+class _Cohort:
+    """Requests that began together with prompts of one length, so that they need no padding."""
+
+    requests: list[Request]
+    cache: Any = None
+
+
+class RowRunner:
+    """One row a request, on the model's own cache."""
+
+    def __init__(self, model: Model, capacity: int):
+        self.model = model
+        self.capacity = capacity
+        self.tokens_computed = 0
+        self._cohorts: list[_Cohort] = []
+        self._new: defaultdict[int, list[Request]] = defaultdict(list)
+        self._live: set[Request] = set()
+
+    def admit(self, request: Request) -> int | None:
+        groups = [*(cohort.requests for cohort in self._cohorts), *self._new.values(), [request]]
+        rows = (len(r.step.prompt_ids) + r.max_tokens for group in groups for r in group)
+        if sum(rows) > self.capacity:
+            return None
+        self._new[len(request.step.prompt_ids)].append(request)
+        self._live.add(request)
+        return len(request.step.prompt_ids)
+
+    def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[list[int]]]:
+        self._cohorts += map(_Cohort, self._new.values())
+        self._new.clear()
+        hidden = torch.cat([self._forward(cohort) for cohort in self._cohorts])
+        members = (request for cohort in self._cohorts for request in cohort.requests)
+        rows = {request: row for row, request in enumerate(members)}
+        return hidden, [[rows[request]] for request in requests]
+
+    def release(self, request: Request) -> None:
+        # A finished row rides along until its cohort ends: not every cache can drop one.
+        self._live.remove(request)
+        self._cohorts = [c for c in self._cohorts if self._live.intersection(c.requests)]
+
+    def _forward(self, cohort: _Cohort) -> Tensor:
+        steps = (request.step for request in cohort.requests)
+        ids = [self.model.roles.marked(s.role, s.action_ids[-1:] or s.prompt_ids) for s in steps]
+        inputs = torch.tensor(ids, device=self.model.device)
+        with self.model.autocast():
+            output = self.model.decoder(input_ids=inputs, cache=cohort.cache, use_cache=True)
+        cohort.cache = output.cache
+        self.tokens_computed += inputs.numel()
+        hidden: Tensor = output.last_hidden_state[:, -1]
+        return hidden

@@ -1,0 +1,1 @@
+"""Loading a network, and adding adapters to it."""

@@ -1,0 +1,1 @@
+"""Scoring a policy on held-out tasks, with intervals."""

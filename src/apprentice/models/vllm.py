@@ -1,0 +1,136 @@
+"""Sampling from a vLLM server, with token ids in and out."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Collection
+from typing import Any
+
+import httpx2
+
+from apprentice.agents.policy import Turn
+from apprentice.core.seeds import seed_for
+from apprentice.episode import Step
+from apprentice.errors import InfrastructureError, UserError, first_line
+from apprentice.models.services import PromptOverflow, Service, with_retries
+from apprentice.rollouts.context_length import Context
+from apprentice.rollouts.player import Player
+from apprentice.settings import Settings
+from apprentice.training.overflow import out_of_context
+from apprentice.training.rollouts import LocalCollector
+
+Json = dict[str, Any]
+
+RETRY_DELAYS = (0.0, 1.0, 5.0, 20.0)
+_UNSHAPED = {
+    "top_p": 1.0,
+    "top_k": -1,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "frequency_penalty": 0.0,
+    "presence_penalty": 0.0,
+    "watermarking": False,
+}
+"""Every one is sent, or the server's defaults would apply."""
+
+
+def client_options(settings: Settings) -> Json:
+    key = os.environ.get("VLLM_API_KEY")
+    return {
+        "base_url": str(settings.vllm_url).rstrip("/").removesuffix("/v1"),
+        "headers": {"authorization": f"Bearer {key}"} if key else {},
+        "timeout": httpx2.Timeout(settings.episode_timeout, connect=30),
+        "limits": httpx2.Limits(max_connections=None),
+    }
+
+
+def base_model(settings: Settings) -> Json:
+    """The server's card for its model."""
+    try:
+        with httpx2.Client(**client_options(settings)) as client:
+            cards = client.get("/v1/models").raise_for_status().json()["data"]
+        return dict(next(card for card in cards if not card.get("parent")))
+    except (httpx2.HTTPError, ValueError, KeyError, StopIteration) as error:
+        raise UserError(
+            f"No vLLM server answers at vllm_url, or it wants VLLM_API_KEY: {first_line(error)}"
+        ) from None
+
+
+def request_for(
+    model: str, prompt: list[int], limit: int, temperature: float, seed: int, stops: Collection[int]
+) -> Json:
+    sampling = {"max_tokens": limit, "temperature": temperature, "seed": seed, **_UNSHAPED}
+    wanted = {"return_token_ids": True, "logprobs": 0, "stop_token_ids": sorted(stops)}
+    return {"model": model, "prompt": prompt, **sampling, **wanted}
+
+
+def step_from(prompt: list[int], response: httpx2.Response, stops: Collection[int]) -> Step:
+    """An `InfrastructureError` if the reply is not whole, so that no fragment is trained."""
+    (choice,) = response.json()["choices"]
+    if (reason := choice["finish_reason"]) not in ("stop", "length"):
+        raise InfrastructureError(f"vLLM ended a reply with {reason!r}")
+    ids, logprobs = (
+        choice.get("token_ids"),
+        (choice.get("logprobs") or {}).get("token_logprobs", []),
+    )
+    if not ids or len(ids) != len(logprobs) or None in logprobs:
+        raise InfrastructureError("vLLM gave no token ids with their log-probs. Is it too old?")
+    return Step(prompt, ids, logprobs, cut_off=reason == "length" and ids[-1] not in stops)
+
+
+class VllmRollouts(LocalCollector):
+    def __init__(self, player: Player, context: Context):
+        # The server would shorten a reply that passes its limit, without a word.
+        limit = base_model(player.recipe).get("max_model_len") or context.tokens
+        room = context.within(limit, "--max-model-len").for_prompt
+        super().__init__(player.recipe, player.chat, player.agents, room)
+        self._client = httpx2.AsyncClient(**client_options(self.recipe))
+        self._known = frozenset(self.chat.template.tokenizer.get_vocab().values())
+        self._serving, self._tokens = ("", 0), 0
+        self._service = Service("The vLLM server at vllm_url", os.environ.get("VLLM_API_KEY"))
+
+    @property
+    def tokens_computed(self) -> int:
+        """Those that it sampled. What it read is the server's business."""
+        return self._tokens
+
+    def adopt(self, name: str, version: int) -> None:
+        self._serving = name, version
+
+    async def sample(self, turn: Turn, temperature: float, seed: int) -> Step:
+        prompt, stops = turn.prompt_ids + turn.opening, self.chat.template.stop_ids
+        limit = min(turn.steering.max_tokens or 2**31, self.recipe.max_turn_tokens)
+
+        async def attempt() -> Step:
+            nonlocal seed
+            name, version = self._serving
+            request = request_for(name, prompt, limit, temperature, seed, stops)
+            response = await self._post(request | {"stop": list(turn.steering.stop)})
+            step = step_from(prompt, response, stops)
+            if not self._known.issuperset(step.action_ids):
+                seed = seed_for(seed)  # the learner gives the head's spare rows no chance
+                raise InfrastructureError("vLLM sampled an id that the tokenizer lacks")
+            step.version, self._tokens = version, self._tokens + len(step.action_ids)
+            return step
+
+        try:
+            return await with_retries(attempt, RETRY_DELAYS)
+        except PromptOverflow as error:
+            raise out_of_context(turn, error) from None
+
+    async def _post(self, request: Json) -> httpx2.Response:
+        try:
+            response = await self._client.post("/v1/completions", json=request)
+        except httpx2.TransportError as error:
+            raise self._service.failure(first_line(error)) from None
+        if response.is_error:
+            cause = f"{response.status_code} {response.text[:300]}"
+            if response.status_code == 404 and request["model"] != self._serving[0]:
+                raise InfrastructureError(cause)  # its adapter has just given way to a newer one
+            raise self._service.failure(cause, response.status_code, response.headers)
+        self._service.answered()
+        return response
+
+    def close(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._client.aclose(), self.agents.loop)

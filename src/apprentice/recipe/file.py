@@ -1,0 +1,98 @@
+"""Recipes from files and built-in names, and settings from the command line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from apprentice.errors import UserError
+from apprentice.recipe.code import code_digest, run_file
+from apprentice.recipe.recipe import SOURCE_SETTINGS, Recipe
+from apprentice.settings import MODEL_SETTINGS, PATH_SETTINGS
+from apprentice.settings.overrides import Typed, read_as
+
+_SCHEME = re.compile(r"\w\w+:")  # hf:, or a scheme for the recipe's own reader; not a drive letter
+
+
+def built_in() -> dict[str, Path]:
+    folder = Path(__file__).resolve().parents[1] / "recipes"
+    return {path.stem.replace("_", "-"): path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def load_recipe(name_or_file: str | Path) -> Recipe:
+    """The `recipe` that a file defines, with its paths taken as relative to that file."""
+    file = Path(name_or_file)
+    if not file.is_file():
+        if str(name_or_file) not in built_in():
+            raise UserError(
+                f"{name_or_file} is neither a recipe file nor a built-in recipe "
+                f"({', '.join(built_in())})."
+            )
+        file = built_in()[str(name_or_file)]
+    return recipe_in(file.resolve(), file.read_bytes())
+
+
+def recipe_in(file: Path, source: bytes) -> Recipe:
+    is_users = file not in built_in().values()
+    recipe = getattr(run_file(file, source, is_users), "recipe", None)
+    if not isinstance(recipe, Recipe):
+        raise UserError(f"{file} must define `recipe = Recipe(...)`.")
+    recipe = anchored(recipe, file.parent)
+    recipe._file, recipe._source, recipe._changed = file, source, frozenset()
+    recipe._code, recipe._run = code_digest(file, source) if is_users else None, None
+    return recipe
+
+
+def anchored(recipe: Recipe, folder: Path) -> Recipe:
+    """The recipe with every relative path made absolute, from `folder`."""
+    paths = {name: getattr(recipe, name) for name in (*PATH_SETTINGS, *SOURCE_SETTINGS)}
+    return recipe.with_settings(**_anchor(paths, folder))
+
+
+def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
+    """`key=value` pairs as settings, each read as its own type."""
+    settings: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise UserError(f"--set takes key=value, not {assignment!r}.")
+        if (name := key.strip()) in SOURCE_SETTINGS:
+            is_file = bool(text.strip()) and Path(text).exists()
+            settings[name] = [text] if is_file else _sources(text.strip())
+        elif field := Recipe.model_fields.get(name):
+            settings[name] = read_as(field.annotation, text.strip())
+        else:  # spaces belong to the text, unless the sign has one on both sides
+            settings[name] = Typed(text if key == name else text.strip())
+    return _anchor(settings, Path.cwd())
+
+
+def _sources(text: str) -> list[Any] | None:
+    sources = read_as(list[Any] | None, text)
+    return [sources] if isinstance(sources, str) else sources
+
+
+def _anchor(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    def absolute(path: str) -> str:
+        return str((folder / Path(path).expanduser()).resolve())
+
+    result = dict(settings)
+    for name in MODEL_SETTINGS:
+        model = result.get(name)
+        if (
+            isinstance(model, str)
+            and model
+            and (model[0] in ".~" or Path(absolute(model)).is_dir())
+        ):
+            result[name] = absolute(model)
+    for name in set(PATH_SETTINGS) - set(MODEL_SETTINGS):
+        if result.get(name):
+            result[name] = absolute(result[name])
+    for name in SOURCE_SETTINGS:
+        if result.get(name):
+            result[name] = [
+                absolute(item) if isinstance(item, str) and not _SCHEME.match(item) else item
+                for item in result[name]
+            ]
+    return result

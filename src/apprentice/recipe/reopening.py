@@ -1,0 +1,89 @@
+"""The recipe and tasks that a stored run is played with: its own, or else those asked for."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from apprentice.errors import UserError
+from apprentice.recipe.description import describe
+from apprentice.recipe.file import built_in, load_recipe
+from apprentice.recipe.recipe import Recipe
+from apprentice.runs.moving import is_gone
+from apprentice.runs.run import Run
+from apprentice.runs.writer import warn_of_changes
+from apprentice.settings import FIXED_BY_TRAINING
+from apprentice.tasks import Splits
+
+log = logging.getLogger(__name__)
+
+
+def recipe_of(run: Run, recipe_file: str | None) -> Recipe:
+    """The run's code from its recipe file, with the settings that it was trained with."""
+    info = run.info
+    recipe = load_recipe(recipe_file) if recipe_file else _own_code(info)
+    stored = info["settings"] | info["sources"]
+    # Where a stored path leads nowhere, the file may know the new one.
+    moved = {name for name, value in stored.items() if is_gone(value)}
+    moved = {name for name in moved if (own := getattr(recipe, name, None)) and not is_gone(own)}
+    kept = {name: value for name, value in stored.items() if name not in moved}
+    return recipe.with_settings(**kept).of_run(run.path)
+
+
+def _own_code(info: dict[str, Any]) -> Recipe:
+    if (file := info["recipe"]) is None:
+        raise UserError("This run was made from Python, with no recipe file. Give --recipe FILE.")
+    if names := info["set_from_python"]:
+        raise UserError(
+            f"This run's {' and '.join(names)} came from Python, not from {file}. "
+            "Put that code in a recipe file, and give --recipe FILE."
+        )
+    if file not in built_in() and not Path(file).is_file():
+        raise UserError(f"The run's recipe file {file} is gone. Give --recipe FILE.")
+    recipe = load_recipe(file)
+    if info["code"] not in (None, recipe.code_digest):
+        raise UserError(
+            f"The code in {file}, or in a file that it imports, has changed since this run last "
+            f"trained. To use it as it is, give --recipe {file}"
+        )
+    return recipe
+
+
+def overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+    recipe = recipe.with_settings(**overrides)
+    for caution in recipe.cautions():
+        if caution.split()[0] in overrides:
+            log.warning(caution)
+    return recipe
+
+
+def as_trained(
+    run: Run, overrides: Mapping[str, Any], recipe_file: str | None
+) -> tuple[Recipe, Splits]:
+    """For an evaluation, which must not score tasks that the run was trained on."""
+    trained = recipe_of(run, recipe_file)
+    recipe = overridden(trained, overrides)
+    fixed = list(FIXED_BY_TRAINING)
+    if recipe.eval_tasks is None:
+        fixed += ["eval_tasks", "eval_share", "stream_field"]
+    for name in fixed:
+        if getattr(recipe, name) != getattr(trained, name):
+            hint = " To score other tasks, set eval_tasks." if name not in FIXED_BY_TRAINING else ""
+            raise UserError(f"{name} cannot change when a run is evaluated.{hint}")
+    # Memory decides which tasks eval_limit keeps, and an ablation must keep the same ones.
+    splits = recipe.with_settings(memory=trained.memory).split_tasks()
+    now, then = splits.fingerprints(), run.info["fingerprints"]
+    if recipe.eval_tasks is None and now["tasks"] != then["tasks"]:
+        raise UserError(
+            "The tasks have changed since training, so the held-out ones are no longer known. "
+            "Restore them, or set eval_tasks."
+        )
+    if (
+        not overrides.keys() & {"eval_tasks", "eval_limit"}
+        and now["eval_tasks"] != then["eval_tasks"]
+    ):
+        log.warning("These are not the evaluation tasks that the run's summary was scored on.")
+    warn_of_changes(run, describe(recipe, run.path), given=overrides.keys())
+    return recipe, splits

@@ -1,0 +1,1 @@
+"""Playing episodes, and deciding whose fault a failed one is."""

@@ -1,0 +1,1 @@
+"""HTTP protocols. Each translates to and from one neutral request."""
