@@ -108,9 +108,9 @@ class Run:
             raise UserError(f"{self.path} has no evaluation called {stage!r}.")
         return list(read_episodes(self.evaluation_file(stage)))
 
-    def checkpoints(self) -> dict[int, Path]:
-        """Folders by update, oldest first. Update 0 is the policy as RL began."""
-        folders = (self.path / "checkpoints").glob("update-*[0-9]")
+    def checkpoints(self, stage: str = "update") -> dict[int, Path]:
+        """A stage's folders by their number, oldest first. Update 0 is the policy as RL began."""
+        folders = (self.path / "checkpoints").glob(f"{stage}-*[0-9]")
         return dict(sorted((int(f.name.rpartition("-")[2]), f) for f in folders))
 
     @property
@@ -225,8 +225,8 @@ class Run:
     def evaluation_file(self, stage: str) -> Path:
         return self.path / "evaluations" / f"{stage}.jsonl"
 
-    def checkpoint_folder(self, update: int) -> Path:
-        return self.path / "checkpoints" / f"update-{update:06d}"
+    def checkpoint_folder(self, number: int, stage: str = "update") -> Path:
+        return self.path / "checkpoints" / f"{stage}-{number:06d}"
 
 
 def memory_file(run_or_file: str | Path) -> Path:

@@ -141,7 +141,8 @@ class RunWriter:
         write_json(self.run.info_file, info)
 
     def start(self, template: str) -> None:
-        """Clear what an attempt that reached no checkpoint has left."""
+        """Clear what an attempt with no checkpoint to go on from has left."""
+        self._keep_checkpoints(())
         remove(self.run.imitation_file)
         remove(self.run.summary_file)
         remove(self.run.validations_file)
@@ -194,12 +195,23 @@ class RunWriter:
         )
 
     def prune_checkpoints(self) -> None:
-        """Keep the start, the best and the last two."""
+        """Keep the start of RL, the best and the last two. Before RL, each stage's newest."""
         remove(self.run.imitation_file)
         remove(partial_path(self.run.imitation_file))
-        saved = self.run.checkpoints()
-        for update in set(saved) - {0, self.run.best_update(), *list(saved)[-2:]}:
+        if saved := self.run.checkpoints():
+            updates = {0, self.run.best_update(), *list(saved)[-2:]}
+            self._keep_checkpoints([folder for u, folder in saved.items() if u in updates])
+        else:
+            self._keep_checkpoints([[*own.values()][-1] for own in self._stages()])
+
+    def _stages(self) -> list[dict[int, Path]]:
+        folders = self.run.checkpoint_folder(0).parent.glob("*-*[0-9]")
+        names = {folder.name.rpartition("-")[0] for folder in folders}
+        return [self.run.checkpoints(name) for name in names - {"damaged"}]  # those are set aside
+
+    def _keep_checkpoints(self, kept: Collection[Path]) -> None:
+        for folder in {folder for own in self._stages() for folder in own.values()} - {*kept}:
             # Renamed first, so that a half-deleted folder is never taken for a checkpoint.
-            saved[update].replace(partial_path(saved[update]))
+            folder.replace(partial_path(folder))
         for folder in self.run.checkpoint_folder(0).parent.glob(".*.partial"):
             remove(folder)
