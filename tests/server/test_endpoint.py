@@ -11,7 +11,7 @@ import openai
 import pytest
 import scripted
 import tiny
-from serving import send, user
+from clients import send, user
 
 import apprentice
 from apprentice import Ending, Recipe, ToolCall

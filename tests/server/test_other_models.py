@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 import openai
 import pytest
 import scripted
-from serving import user
+from clients import user
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 

@@ -1,6 +1,6 @@
-"""All that speaks HTTP: the endpoint for training, the served agent, its inbox, and the viewer."""
+"""The endpoint for training, and the protocols and hosting that all our servers share."""
 
 from apprentice.server.endpoint import Endpoint, over_http
-from apprentice.serving.deployed import final_answer
+from apprentice.server.named_answer import final_answer
 
 __all__ = ["Endpoint", "final_answer", "over_http"]

@@ -23,11 +23,11 @@ from apprentice.errors import InfrastructureError, StopRun, UserError
 from apprentice.server.commands import output_of
 from apprentice.server.completions import model_list, respond
 from apprentice.server.hosting import Server, on_loop
+from apprentice.server.named_answer import final_answer
 from apprentice.server.other_models import POLICY, Models
 from apprentice.server.protocols.chat_completions import Answer, ChatRequest
 from apprentice.server.session import Attempt, Session, overruled
 from apprentice.server.web import ApiError, application, body_of, check_key, parsed
-from apprentice.serving.deployed import final_answer
 
 Task = dict[str, Any]
 HttpAgent = Callable[["Endpoint", Task], Outcome | Awaitable[Outcome]]

@@ -7,7 +7,7 @@ import hmac
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from importlib.resources import files
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -27,7 +27,6 @@ Body = TypeVar("Body", bound=BaseModel)
 
 MAX_REQUEST_BYTES = 4 * 2**20
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
-_PAGES = Path(__file__).parent / "pages"
 _HEADERS = {
     "content-security-policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
     "img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
@@ -91,12 +90,11 @@ def check_key(request: Request, key: str) -> None:
         raise ApiError(401, "The API key is wrong or missing.", "invalid_api_key")
 
 
-def page(name: str) -> list[BaseRoute]:
-    """The routes of a page at /, and of its scripts and styles."""
-    return [
-        Route("/", lambda _: FileResponse(_PAGES / f"{name}.html")),
-        Mount("/pages", StaticFiles(directory=_PAGES)),
-    ]
+def page(package: str) -> list[BaseRoute]:
+    """The routes of a package's page at /, and of its own and the shared scripts and styles."""
+    folders = StaticFiles(packages=[(package, "pages"), ("apprentice.server", "pages")])
+    index = str(files(package) / "pages" / "index.html")
+    return [Route("/", lambda _: FileResponse(index)), Mount("/pages", folders)]
 
 
 def application(routes: Sequence[BaseRoute], key: str | None) -> Starlette:

@@ -24,6 +24,7 @@ from apprentice.core.text import message_text
 from apprentice.episode import Message, Outcome
 from apprentice.errors import BrokenReference
 from apprentice.recipe import Recipe
+from apprentice.server.named_answer import EndsAtAnswer
 from apprentice.serving.answers import Replies
 from apprentice.serving.unknown_answer import STAND_IN, UnknownAnswer
 
@@ -37,15 +38,6 @@ _BUILT_IN_GRADERS = ("exact_match", "f1", "math_match", "squad_exact_match", "sq
 
 class _Answered(EndsEpisode):
     """All that is left of the episode is grading."""
-
-
-def final_answer(policy: Policy, text: str) -> str:
-    """Name the agent's answer. A served episode ends here, and any other gets `text` back."""
-    if not isinstance(text, str):
-        raise TypeError(f"final_answer takes text, not {type(text).__name__}")
-    if isinstance(policy, _Continuing):
-        policy._deployed.finish(text)
-    return text
 
 
 class Deployed:
@@ -186,7 +178,7 @@ def _names_built_in_grader(frame: FrameType) -> bool:
     )
 
 
-class _Continuing:
+class _Continuing(EndsAtAnswer):
     """The policy, with the caller's earlier turns in front of every prompt."""
 
     def __init__(self, policy: Policy, deployed: Deployed):
@@ -197,6 +189,9 @@ class _Continuing:
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._policy, name, value)
+
+    def finish(self, answer: str) -> NoReturn:
+        cast(Deployed, self._deployed).finish(answer)
 
     async def act(self, messages: Sequence[Message], **options: Any) -> Reply:
         deployed: Deployed = self._deployed

@@ -75,7 +75,7 @@ def inbox_routes(service: Service) -> list[BaseRoute]:
         Route("/api/questions/{number:int}/reopen", reopen, methods=["POST"]),
         Route("/api/unreviewed", unreviewed),
         Route("/api/unreviewed/share", share, methods=["POST"]),
-        *page("inbox"),
+        *page("apprentice.serving"),
     ]
 
 

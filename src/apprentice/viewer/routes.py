@@ -91,7 +91,7 @@ def viewer(runs: Sequence[Run]) -> Starlette:
         Route("/api/runs/{run}/evaluations/{place:int}", stages),
         Route("/plotly.js", lambda _: FileResponse(plotly)),
     ]
-    return application([*routes, *page("viewer")], api_key())
+    return application([*routes, *page("apprentice.viewer")], api_key())
 
 
 def _key(run: Run) -> str:

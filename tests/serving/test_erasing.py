@@ -4,8 +4,8 @@ import json
 
 import advised
 import pytest
+from clients import advised_reply, ask, content, give_feedback, left_open, served
 from scripted import CHAT
-from serving import advised_reply, ask, content, give_feedback, left_open, served
 from stored import stored_run
 
 import apprentice

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from serving import advised_reply, answer, ask, content, give_feedback, questions, served, user
+from clients import advised_reply, answer, ask, content, give_feedback, questions, served, user
 from stored import stored_run
 
 expect = pytest.importorskip("playwright.sync_api").expect

@@ -6,7 +6,7 @@ import shutil
 import advised
 import pytest
 import tiny
-from serving import (
+from clients import (
     advised_reply,
     answer,
     ask,

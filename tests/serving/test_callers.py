@@ -6,7 +6,7 @@ from io import StringIO
 
 import advised
 import pytest
-from serving import (
+from clients import (
     advised_reply,
     answer,
     ask,

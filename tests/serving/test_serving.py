@@ -11,8 +11,8 @@ import advised
 import openai
 import pytest
 import torch
+from clients import ask, content, eventually, questions, send, served, user
 from scripted import CHAT
-from serving import ask, content, eventually, questions, send, served, user
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import apprentice

@@ -4,7 +4,7 @@ import advised
 import openai
 import pytest
 import scripted
-from serving import advised_reply, ask, content, served, user
+from clients import advised_reply, ask, content, served, user
 
 import apprentice
 from apprentice import Env, Score, ToolEnv, Transition

@@ -1,7 +1,6 @@
-import shutil
-
 import advised
 import pytest
+from browsers import browser, tab  # noqa: F401
 
 import apprentice
 
@@ -12,27 +11,6 @@ recipe = advised.recipe(
     {model!r}, {encoder!r}, tasks=advised.tasks("shoe"), eval_tasks=advised.tasks("size"), updates=0
 )
 """
-
-
-@pytest.fixture
-def browser():
-    """For one test only, since Playwright keeps an event loop running on its thread."""
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def tab(browser):
-    page, faults = browser.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda r: r.url.startswith("http://127.0.0.1") or faults.append(r.url))
-    yield page
-    page.close()
-    assert faults == []
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import advised
 import pytest
-from serving import send
+from clients import send
 from viewing import viewing
 
 import apprentice

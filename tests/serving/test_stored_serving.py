@@ -7,7 +7,7 @@ from contextlib import closing
 
 import advised
 import pytest
-from serving import advised_reply, answer, ask, content, eventually, harvested, questions, served
+from clients import advised_reply, answer, ask, content, eventually, harvested, questions, served
 from stored import stored_run
 
 from apprentice import UserError
