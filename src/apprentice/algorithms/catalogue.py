@@ -31,6 +31,10 @@ class Algorithm:
     reads: tuple[str, ...] = ()
     """Which of `ADVANTAGE_SETTINGS` its advantage function uses."""
 
+    @property
+    def clips_below(self) -> bool:
+        return self.loss is not losses.cispo
+
 
 _GAE = ("gamma", "gae_lambda")
 _SCALED = ("scale_advantages",)
@@ -53,20 +57,3 @@ ALGORITHMS = {
         adv.grpo, partial(losses.ppo_clip, high=0.28), dynamic_sampling=True, reads=_SCALED
     ),
 }
-
-
-def unused_settings(settings: Settings, algorithm: Algorithm) -> dict[str, str]:
-    """The settings that would have no effect here, each with the reason."""
-    unused = set(ADVANTAGE_SETTINGS).difference(algorithm.reads)
-    if not algorithm.critic:
-        unused |= {"critic_learning_rate", "critic_warmup"}
-    if not algorithm.dynamic_sampling:
-        unused |= {"max_refills", "length_buffer"}
-    if algorithm.loss is losses.cispo:
-        unused.add("clip_low")
-    reasons = dict.fromkeys(sorted(unused), f"with algorithm={settings.algorithm}")
-    if not settings.kl_weight:
-        reasons |= dict.fromkeys(("kl_in", "kl_estimator"), "while kl_weight is 0")
-    if settings.context == "append":
-        reasons["context_turns"] = "with context=append"
-    return reasons

@@ -16,7 +16,8 @@ from apprentice.cli.check import check
 from apprentice.cli.evaluate import evaluate
 from apprentice.cli.memory import memory_app
 from apprentice.cli.options import Best, Overrides
-from apprentice.cli.report import show_audit, show_run
+from apprentice.cli.report import show_run
+from apprentice.cli.settings import show_settings
 from apprentice.core.text import plain
 from apprentice.errors import UserError
 from apprentice.recipe.file import built_in, load_recipe, parse_overrides
@@ -54,6 +55,7 @@ def train(
 
 app.command()(check)
 app.command("eval")(evaluate)
+app.command("settings")(show_settings)
 
 
 @app.command()

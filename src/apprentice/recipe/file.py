@@ -11,7 +11,7 @@ from apprentice.errors import UserError
 from apprentice.recipe.code import code_digest, run_file
 from apprentice.recipe.recipe import SOURCE_SETTINGS, Recipe
 from apprentice.settings import MODEL_SETTINGS, PATH_SETTINGS
-from apprentice.settings.overrides import Typed, read_as
+from apprentice.settings.values import Typed, read_as
 
 _SCHEME = re.compile(r"\w\w+:")  # hf:, or a scheme for the recipe's own reader; not a drive letter
 
@@ -78,21 +78,13 @@ def _anchor(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         return str((folder / Path(path).expanduser()).resolve())
 
     result = dict(settings)
-    for name in MODEL_SETTINGS:
-        model = result.get(name)
-        if (
-            isinstance(model, str)
-            and model
-            and (model[0] in ".~" or Path(absolute(model)).is_dir())
-        ):
-            result[name] = absolute(model)
-    for name in set(PATH_SETTINGS) - set(MODEL_SETTINGS):
-        if result.get(name):
-            result[name] = absolute(result[name])
-    for name in SOURCE_SETTINGS:
-        if result.get(name):
-            result[name] = [
-                absolute(item) if isinstance(item, str) and not _SCHEME.match(item) else item
-                for item in result[name]
-            ]
+    for name in filter(result.get, PATH_SETTINGS):
+        given = str(result[name])
+        if name not in MODEL_SETTINGS or given[0] in ".~" or Path(absolute(given)).is_dir():
+            result[name] = absolute(given)
+    for name in filter(result.get, SOURCE_SETTINGS):
+        result[name] = [
+            absolute(item) if isinstance(item, str) and not _SCHEME.match(item) else item
+            for item in result[name]
+        ]
     return result

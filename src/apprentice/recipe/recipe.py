@@ -3,33 +3,30 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, PrivateAttr, SkipValidation, model_validator
+from pydantic import BeforeValidator, ConfigDict, PrivateAttr, SkipValidation, model_validator
 
 from apprentice.agents.env import EnvFactory
 from apprentice.agents.policy import Policy
-from apprentice.algorithms.catalogue import (
-    ADVANTAGE_SETTINGS,
-    ALGORITHMS,
-    Algorithm,
-    unused_settings,
-)
+from apprentice.algorithms.catalogue import ADVANTAGE_SETTINGS, ALGORITHMS, Algorithm
 from apprentice.chat.messages import ToolCall
 from apprentice.core.redaction import known_secrets, secrets_in
 from apprentice.episode import Episode, Outcome
 from apprentice.errors import UserError
 from apprentice.recipe.splitting import split_tasks
 from apprentice.settings import Settings
+from apprentice.settings.declaration import Group, Idle, Mark, declared, marked
 from apprentice.tasks import Splits
 from apprentice.tasks.sources import is_table, records_in
 
 Record = dict[str, Any]
 DemonstratedReply = str | ToolCall | list[ToolCall]
+TaskMaker = Callable[[str], Record | Awaitable[Record]]
+_PLAYS, _SCORES = Mark.CODE | Mark.PLAYED, Mark.CODE | Mark.EVALUATED
 
 
 def _as_list(value: object) -> list[Any]:
@@ -52,34 +49,53 @@ def _differ(new: object, old: object) -> bool:
 Sources = Annotated[SkipValidation[Any], BeforeValidator(_as_list)]
 """Records, files and `hf:` data sets. One of them is kept as a list of one."""
 
-SOURCE_SETTINGS = ("tasks", "eval_tasks", "demonstrations")
-_CODE_SETTINGS = """env agent score_group reader demonstrator advantage loss objective abilities
-task_from_question""".split()
-_ONLY_FOR_LEARNING = ("demonstrator", "advantage", "loss", "objective")
-_EXPERTS = "dataset|terminal|openai:.+"
-_MEMORY_SETTINGS = """reflection question_field memory_scope share_lessons memory_entries
-memory_similarity memory_bonus memory_encoder start_memory eval_memory stream_batch""".split()
+
+class TasksAndCode(Group):
+    """Tasks and code. A recipe needs `tasks`, and an `env` or an `agent`. Functions and classes are
+    given in the recipe file, not with `--set`. See [Recipes](recipes.md)."""
+
+    tasks: Annotated[Sources, Mark.SOURCE | Mark.EVALUATED]
+    """What to train on: a list of JSON objects, files of them, or an `hf:` data set."""
+    eval_tasks: Annotated[Sources | None, Mark.SOURCE | Mark.EVALUATED] = None
+    """What to evaluate on, in the same forms. By default a share of `tasks` is held out."""
+    reader: Annotated[Callable[[str], Iterable[Record]] | None, _SCORES] = None
+    """A function that reads the tasks from one source, for files in a layout of your own."""
+    env: Annotated[EnvFactory | None, _PLAYS] = None
+    """A function from a task to its environment, which prompts the model and scores its replies."""
+    agent: Annotated[Callable[[Policy, Record], Awaitable[Outcome]] | None, _PLAYS] = None
+    """In place of `env`: an async function `agent(policy, task)` that returns the outcome."""
+    score_group: Annotated[Callable[[Record, list[Episode]], Any] | None, _SCORES] = None
+    """A function `(task, episodes)` that scores a task's episodes together, as in a ranking."""
+    demonstrator: Annotated[Callable[..., Iterable[DemonstratedReply]] | None, Mark.CODE] = None
+    """A function that gives good replies for a task, for the model to imitate before RL."""
+    demonstrations: Annotated[Sources | None, Mark.SOURCE] = None
+    """Files of conversations, for the model to imitate before RL."""
+    advantage: Annotated[Callable[..., Any] | None, Mark.CODE] = None
+    """A function `(group, settings)` that replaces the [algorithm](algorithms.md)'s advantages."""
+    loss: Annotated[Callable[..., Any] | None, Mark.CODE] = None
+    """A function `(actions, settings)` that replaces the [algorithm](algorithms.md)'s loss."""
+    objective: Annotated[Callable[..., Any] | None, Mark.CODE] = None
+    """A subclass of `apprentice.training.Objective`, which replaces the whole objective of RL. See
+    [Contributing](contributing.md)."""
+    abilities: Annotated[tuple[Callable[..., Any], ...], _PLAYS] = ()
+    """Subclasses of `apprentice.Ability`. Each wraps the policy that episodes are played with. See
+    [Contributing](contributing.md)."""
+    task_from_question: Annotated[TaskMaker | None, Mark.CODE | Mark.SERVED] = None
+    """A function from a caller's question to the task's other fields, for [serving](serving.md)."""
 
 
-class Recipe(Settings):
+SOURCE_SETTINGS = marked(TasksAndCode, Mark.SOURCE)
+_ONLY_FOR_LEARNING = {*marked(TasksAndCode, Mark.CODE)} - {*marked(TasksAndCode, Mark.PLAYED)}
+
+
+class Recipe(Settings, TasksAndCode):
     """What to train, on which tasks, and how to score them.
 
     A subclass may add settings of its own, which `--set` then takes too, and override `prepare`.
     """
 
-    tasks: Sources
-    eval_tasks: Sources | None = None
-    reader: Callable[[str], Iterable[Record]] | None = None
-    env: EnvFactory | None = None
-    agent: Callable[[Policy, Record], Awaitable[Outcome]] | None = None
-    score_group: Callable[[Record, list[Episode]], Any] | None = None
-    demonstrator: Callable[..., Iterable[DemonstratedReply]] | None = None
-    demonstrations: Sources | None = None
-    advantage: Callable[..., Any] | None = None
-    loss: Callable[..., Any] | None = None
-    objective: Callable[..., Any] | None = None
-    abilities: tuple[Callable[..., Any], ...] = ()
-    task_from_question: Callable[[str], Record | Awaitable[Record]] | None = None
+    # Reading docstrings needs a class's source, which a recipe sent to a worker may not have.
+    model_config = ConfigDict(use_attribute_docstrings=False)
 
     _file: Path | None = PrivateAttr(None)
     _source: bytes = PrivateAttr(b"")
@@ -133,9 +149,8 @@ class Recipe(Settings):
         changes = self.changes_from_file() if self.file else {}
         return sorted(
             name
-            for name, value in changes.items()
-            if (callable(value) or name in ("score_group", "abilities"))
-            and name not in _ONLY_FOR_LEARNING
+            for name in changes.keys() - _ONLY_FOR_LEARNING
+            if callable(changes[name]) or name in ("score_group", "abilities")
         )
 
     def plain_settings(self) -> dict[str, Any]:
@@ -153,8 +168,7 @@ class Recipe(Settings):
 
     @property
     def _data_settings(self) -> dict[str, Any]:
-        others = (*SOURCE_SETTINGS, *_CODE_SETTINGS)
-        return {name: value for name, value in self if name not in others and not callable(value)}
+        return {k: v for k, v in self if k not in TasksAndCode.model_fields and not callable(v)}
 
     def split_tasks(self) -> Splits:
         return split_tasks(self)[0]
@@ -177,61 +191,26 @@ class Recipe(Settings):
         return self.max_turns or (256 if self.agent else 8)
 
     @property
-    def rl_rate(self) -> float:
-        return self.learning_rate or (1e-4 if self.lora_rank else 1e-6)
-
-    @property
-    def critic_rate(self) -> float:
-        return self.critic_learning_rate or (2e-4 if self.lora_rank else 1e-5)
-
-    @property
     def chosen_algorithm(self) -> Algorithm:
         named = ALGORITHMS[self.algorithm]
-        return replace(
-            named, advantage=self.advantage or named.advantage, loss=self.loss or named.loss
-        )
+        if self.advantage:  # it may read any of them
+            named = replace(named, advantage=self.advantage, reads=ADVANTAGE_SETTINGS)
+        return replace(named, loss=self.loss or named.loss)
 
-    @property
-    def chosen_kl_estimator(self) -> str:
-        return self.kl_estimator or ("k3" if self.kl_in == "loss" else "k1")
-
-    @property
-    def imitation_rate(self) -> float:
-        return self.imitation_learning_rate or (5e-4 if self.lora_rank else 2e-5)
+    def _set_in_vain(self, refused: bool) -> dict[str, str]:
+        """The settings that differ from their defaults to no effect, each with the first reason."""
+        reasons: dict[str, str] = {}
+        for name, idle in declared(Recipe, Idle):
+            is_set = getattr(self, name) != Recipe.model_fields[name].default
+            if is_set and idle.refused == refused and idle.when(self):
+                reasons.setdefault(name, idle.reason.format(algorithm=self.algorithm))
+        return reasons
 
     def cautions(self) -> Iterator[str]:
         """Settings that are valid, but do nothing in this run."""
-        idle = {}
-        if self.eval_tasks is not None:
-            idle["eval_share"] = "there are eval_tasks"
-        if not self.eval_every:
-            idle["validation_share"] = "eval_every is 0"
-        if not (self.demonstrator or self.demonstrations):
-            names: tuple[str, ...] = (
-                "imitation_epochs",
-                "imitation_batch_size",
-                "imitation_learning_rate",
-            )
-            idle |= dict.fromkeys(names, "there is nothing to imitate")
-        if not self.expert:
-            names = ("advice_cost", "advice_cost_range", "memory_bonus")
-            idle |= dict.fromkeys(names, "there is no expert")
-        if not self.curriculum:
-            idle["curriculum_field"] = "curriculum is off"
-        if not self.is_off_policy:
-            idle["importance_cap"] = "every sample is fresh"
-        if not self.memory:
-            idle |= dict.fromkeys(_MEMORY_SETTINGS, "memory is off")
-        if self.memory and not (self.expert or self.start_memory or self.start_from):
-            idle["memory"] = "no expert or start_memory fills it"
-        if self.expert and self.scale_advantages and "scale_advantages" in self.model_fields_set:
-            yield "scale_advantages has no effect: with an expert it would hide the cost of advice."
-        low, high = self.advice_cost_range or (self.advice_cost, self.advice_cost)
-        if not low <= self.advice_cost <= high:
-            yield "advice_cost, at which the agent is evaluated, lies outside advice_cost_range."
-        for name, reason in idle.items():
-            if getattr(self, name) != Settings.model_fields[name].default:
-                yield f"{name} has no effect, since {reason}."
+        for name, reason in self._set_in_vain(refused=False).items():
+            yield f"{name} has no effect, since {reason}."
+        yield from self._advice_cautions()
         if self.critic_warmup >= self.updates > 0:
             yield "critic_warmup takes up all the updates, so the policy will not change."
         compares = not (self.advantage or self.chosen_algorithm.critic)
@@ -245,50 +224,12 @@ class Recipe(Settings):
             raise ValueError("A recipe needs exactly one of env and agent.")
         if self.imitation_examples and not (self.demonstrator or self.demonstrations or prepares):
             raise ValueError("imitation_examples needs a demonstrator or demonstrations.")
-        if self.max_context_tokens and self.max_context_tokens <= self.max_turn_tokens:
-            raise ValueError("max_context_tokens must be larger than max_turn_tokens.")
         if self.agent and self.context != "append":
             raise ValueError("context is for an env. An agent chooses its own messages.")
-        if self.quantize and not self.lora_rank:
-            raise ValueError("quantize needs LoRA, since 4-bit weights cannot be trained.")
-        if self.role_adapters and (not self.lora_rank or self.quantize or self.vllm_url):
-            raise ValueError("role_adapters needs LoRA, and cannot go with quantize or vllm_url.")
-        if "agent" in self.role_adapters:
-            raise ValueError("The role agent has the first adapter. Name only the others.")
-        if self.curriculum and (self.memory or self.group_size == 1):
-            raise ValueError(
-                "curriculum needs groups to compare, and would break a memory's streams."
-            )
-        if isinstance(self.expert, str) and not re.fullmatch(_EXPERTS, self.expert):
-            raise ValueError(
-                f"No expert {self.expert!r}. Give dataset, terminal, openai:MODEL or a function."
-            )
-        if self.advice_cost_range and self.advice_cost_range[0] > self.advice_cost_range[1]:
-            raise ValueError("advice_cost_range is [lowest, highest].")
-        return self
-
-    @model_validator(mode="after")
-    def _can_be_spread(self) -> Self:
-        if self.quantize and (self.workers > 1 or self.vllm_url):
-            raise ValueError("quantize cannot go with several workers or vllm_url.")
-        if self.expert == "terminal" and self.rollout_workers:
-            raise ValueError("Rollout workers cannot ask at the terminal. Set rollout_workers=0.")
-        if 0 < (self.max_concurrent_episodes or 0) < self.rollout_actors:
-            raise ValueError("max_concurrent_episodes is less than one for each rollout worker.")
-        return self
-
-    @model_validator(mode="after")
-    def _suits_its_algorithm(self) -> Self:
         if self.algorithm not in ALGORITHMS:
             raise ValueError(
                 f"No algorithm {self.algorithm!r}. Choose from {', '.join(ALGORITHMS)}."
             )
-        for name, reason in unused_settings(self, self.chosen_algorithm).items():
-            read_by_own_code = self.advantage and name in ADVANTAGE_SETTINGS
-            if getattr(self, name) != Settings.model_fields[name].default and not read_by_own_code:
-                raise ValueError(f"{name} has no effect {reason}.")
-        if self.kl_in == "loss" and self.kl_estimator == "k1":
-            raise ValueError("k1 has no gradient on average. Use it with kl_in=reward.")
-        if self.minibatches > self.tasks_per_update:
-            raise ValueError("minibatches cannot exceed tasks_per_update: a group stays whole.")
+        for name, reason in self._set_in_vain(refused=True).items():
+            raise ValueError(f"{name} has no effect {reason}.")
         return self

@@ -1,12 +1,23 @@
-"""The text of `--set key=value`, read as its setting's type."""
-
-from __future__ import annotations
+"""The values that settings take, and reading one from the text of `--set key=value`."""
 
 import json
+import os
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
+import pydantic
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Part = Annotated[float, Field(gt=0, lt=1)]
+Location = Annotated[
+    str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, Path) else v), Field(min_length=1)
+]
 
 
 class Typed(str):
@@ -17,7 +28,7 @@ def read_as(annotation: Any, text: str) -> Any:
     """The first reading that the type takes. If none fits, the text, for the setting to refuse."""
     try:
         adapter = TypeAdapter(annotation)
-    except PydanticSchemaGenerationError:
+    except pydantic.PydanticSchemaGenerationError:
         return str(text)
     bare, readings = text.strip(), list[Any]()
     if bare.lower() in ("none", "null"):
