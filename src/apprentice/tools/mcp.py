@@ -16,6 +16,7 @@ from typing import Any, Self
 from apprentice.agents.calling import call_with_retries
 from apprentice.agents.tool import Tool
 from apprentice.chat.json_schema import NAME
+from apprentice.chat.parts import Part, part_of
 from apprentice.core.redaction import redacted_error
 from apprentice.errors import InfrastructureError, UserError, first_line, needs_extra
 
@@ -186,13 +187,13 @@ def _outage(error: BaseException) -> InfrastructureError:
 
 
 def _as_text(result: Any) -> str:
-    parts = [
-        getattr(getattr(part, "resource", part), "text", None)
-        or getattr(part, "uri", None)
-        or f"[{part.type}]" * (part.type != "text")
-        for part in result.content
-    ]
-    text = "\n".join(map(str, parts))
-    if not parts and result.structured_content is not None:
+    text = "\n".join(part.text for part in map(_part, result.content))
+    if not result.content and result.structured_content is not None:
         text = json.dumps(result.structured_content, ensure_ascii=False)
     return redacted_error(f"Error: {text}") if result.is_error else text
+
+
+def _part(block: Any) -> Part:
+    """A resource is its text, and a link is its address. Other blocks are laid out as parts."""
+    own = getattr(getattr(block, "resource", None), "text", None) or getattr(block, "uri", None)
+    return part_of(str(own) if own else block)
