@@ -7,7 +7,6 @@ import json
 import math
 import sqlite3
 from collections.abc import Iterable, Mapping, Set
-from datetime import date
 from enum import Enum
 from itertools import islice
 from types import SimpleNamespace
@@ -17,6 +16,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from apprentice.chat.messages import shorten
+from apprentice.core.values import is_missing
 
 MAX_RESULT_CHARS = 1_000_000
 """No more of a result is kept, even for a process reward to read."""
@@ -35,11 +35,9 @@ def _plain(value: Any) -> Any:
     """Containers are walked here, since pydantic gives up on a whole result at one odd byte."""
     if isinstance(value, Enum):
         return _plain(value.value)
-    if value is None or type(value).__name__ == "NAType":  # pandas' missing value
-        return None
     if isinstance(value, str | int):
         return value
-    if isinstance(value, float | date) and value != value:  # a table's missing number or time
+    if is_missing(value):
         return None
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
@@ -80,10 +78,8 @@ def _key(key: object) -> str:
 def _unknown(value: object) -> Any:
     """Its own text if it has one. The default text is only an address in memory."""
     kind: Any = type(value)
-    if kind.__str__ is object.__str__ and kind.__repr__ in (
-        object.__repr__,
-        SimpleNamespace.__repr__,
-    ):
-        fields = getattr(value, "__dict__", {})
-        return _plain({name: item for name, item in fields.items() if not name.startswith("_")})
-    return str(value)
+    has_own_repr = kind.__repr__ not in (object.__repr__, SimpleNamespace.__repr__)
+    if has_own_repr or kind.__str__ is not object.__str__:
+        return str(value)
+    fields = getattr(value, "__dict__", {})
+    return _plain({name: item for name, item in fields.items() if not name.startswith("_")})

@@ -1,4 +1,4 @@
-"""Text from models, tools and files, made fit to show."""
+"""Rules for text from models, tools and files: where its words end, and how to show it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ import re
 from rich.text import Text
 
 from apprentice.episode import Message
+
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Line_Break=Complex_Context}"
+"""For a set in `regex`: Chinese, Japanese, and the scripts such as Thai that have no spaces."""
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from apprentice.core.values import is_missing
 from apprentice.errors import BrokenReference
 
 Reference = str | float | Iterable[Any]
@@ -43,7 +44,7 @@ def _texts(reference: object) -> list[str]:
         return [reference.decode()]
     if isinstance(reference, Iterable) and not isinstance(reference, str):
         return [text for option in reference for text in _texts(option)]
-    if _is_missing(reference):
+    if is_missing(reference):
         raise BrokenReference(f"the reference answer is missing ({reference!r})")
     if isinstance(reference, float) and not reference.is_integer():
         # A sum such as 0.1 + 0.2 is also 0.3, from which only rounding parts it.
@@ -51,10 +52,3 @@ def _texts(reference: object) -> list[str]:
         if 0 < abs(float(short) - reference) <= 2 * math.ulp(reference):
             return [str(reference), short]
     return [str(reference)]
-
-
-def _is_missing(value: object) -> bool:
-    try:
-        return value is None or bool(value != value)
-    except TypeError:  # pandas' NA is neither equal nor unequal
-        return True

@@ -7,7 +7,9 @@ from decimal import Decimal
 
 import regex
 
-_UNSPACED = r"[\p{L}&&[\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
+from apprentice.core.text import UNSPACED
+
+_UNSPACED = rf"[\p{{L}}&&[{UNSPACED}]]"
 _LETTER = rf"[[\p{{L}}\p{{M}}]--{_UNSPACED}]"
 """Of a script that puts spaces between its words."""
 

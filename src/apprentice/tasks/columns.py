@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import json
-import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+from apprentice.core.values import is_missing
 from apprentice.errors import UserError
 from apprentice.tasks.records import Records, checked_record, too_deep
 from apprentice.tasks.tables import Row, check_names
@@ -65,7 +65,7 @@ def _frame_rows(frame: Any, name: str) -> Records:
 
 
 def _plain(value: Any) -> Any:
-    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' own missing values
+    if is_missing(value):
         return None
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta | Decimal | UUID):
         return str(value)
@@ -75,7 +75,7 @@ def _plain(value: Any) -> Any:
         return {str(name): _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return None if isinstance(value, float) and math.isnan(value) else value
+    return value
 
 
 def _arrow_records(batches: Iterable[Any], source: str) -> Records:

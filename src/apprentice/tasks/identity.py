@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from apprentice.core.seeds import digest
+from apprentice.core.values import is_empty
 from apprentice.tasks.task import Task
 
 _REFERENCES = """answer answers solution label target expected ground_truth reward_model""".split()
@@ -38,9 +38,7 @@ def is_blank(value: object) -> bool:
         return is_blank(value["ground_truth"])
     if isinstance(value, list | tuple):
         return all(map(is_blank, value))
-    if isinstance(value, float):
-        return math.isnan(value)
-    return value is None or (isinstance(value, str) and not value.strip())
+    return is_empty(value)
 
 
 def _question(task: Task) -> str:

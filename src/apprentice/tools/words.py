@@ -8,17 +8,17 @@ from itertools import pairwise
 
 import regex
 
+from apprentice.core.text import UNSPACED
+
 SEARCH_TERMS_VERSION = 1
 """Part of an index's name in the cache. Raise it whenever `search_terms` changes."""
 
-# Chinese, Japanese, and the scripts such as Thai whose words only a dictionary can find.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Line_Break=Complex_Context}"
 # Korean has spaces, but joins its particles to the word before.
-_JOINED = rf"{_UNSPACED}\p{{Hangul}}"
+_JOINED = rf"{UNSPACED}\p{{Hangul}}"
 _LONGEST_NAME = 12
 
-_HAS_UNSPACED = regex.compile(rf"[{_UNSPACED}]")
-_COUNTED = regex.compile(rf"[{_UNSPACED}][\p{{M}}\p{{P}}]*|[^{_UNSPACED}]+")
+_HAS_UNSPACED = regex.compile(rf"[{UNSPACED}]")
+_COUNTED = regex.compile(rf"[{UNSPACED}][\p{{M}}\p{{P}}]*|[^{UNSPACED}]+")
 _WORD = regex.compile(
     rf"(?P<joined>[{_JOINED}]+)|(?<=\w)['\u2019][sStT]\b"
     rf"|(?P<word>[A-Za-z](?:\+\+|\#)|[^\W{_JOINED}]+)"

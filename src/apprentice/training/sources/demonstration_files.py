@@ -10,6 +10,7 @@ from typing import Any
 from apprentice.chat.messages import NOTE, ToolSchema
 from apprentice.chat.normalising import normalized
 from apprentice.chat.parts import plain_data
+from apprentice.core.values import is_empty
 from apprentice.episode import Message
 from apprentice.tasks.sources import read_records
 from apprentice.tasks.tables import Row
@@ -44,7 +45,7 @@ def _conversation(record: Mapping[str, Any]) -> tuple[list[Message], list[ToolSc
     given = _list(record, "messages") or _list(record, "conversations")  # ShareGPT's name
     if not given:
         raise ValueError(f"it lacks 'messages'. Its fields are: {', '.join(map(str, record))}")
-    if not _is_blank(system := record.get("system")):
+    if not is_empty(system := record.get("system")):
         given = [{"role": "system", "content": system}, *given]
     tools = [*map(_tool, _list(record, "tools") or _list(record, "functions"))]
     messages, tools = without_padding(given, normalized(given), tools)
@@ -61,7 +62,7 @@ def _list(record: Mapping[str, Any], name: str) -> list[Any]:
         except json.JSONDecodeError as error:
             raise ValueError(f"its {name} are text that is not JSON ({error.msg})") from None
 
-    items = None if _is_blank(record.get(name)) else loaded(record[name])
+    items = None if is_empty(record.get(name)) else loaded(record[name])
     if not isinstance(items, list | tuple | None):
         raise ValueError(f"its {name} must be a list, not {items!r:.60}")
     return [*map(loaded, items or [])]
@@ -82,11 +83,8 @@ def _tool(given: Any) -> ToolSchema:
 
 def _weight(marked: Mapping[str, Any]) -> float:
     """The product of a record's or a message's marks, of which one at or below 0 means bad."""
-    fields = ((str(name).lower(), value) for name, value in marked.items())
-    marks = (
-        _mark(name, value) for name, value in fields if name in _MARKS and not _is_blank(value)
-    )
-    return math.prod(max(0.0, mark) for mark in marks)
+    fields = ((str(name).lower(), value) for name, value in marked.items() if not is_empty(value))
+    return math.prod(max(0.0, _mark(name, value)) for name, value in fields if name in _MARKS)
 
 
 def _mark(name: str, value: object) -> float:
@@ -103,10 +101,3 @@ def _mark(name: str, value: object) -> float:
             "If that field does not say how good the example is, rename it"
         )
     return number
-
-
-def _is_blank(value: object) -> bool:
-    """As an empty cell is read from JSON, from a spreadsheet, or by pandas."""
-    if isinstance(value, str):
-        return not value.strip()
-    return value is None or (isinstance(value, float) and math.isnan(value))
