@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from apprentice import ToolEnv, UserError
 from apprentice.chat.format import ChatFormat
-from apprentice.chat.openai_layout import from_openai
+from apprentice.chat.normalising import normalized
 
 IM = ("<|im_end|>", "<|im_start|>")
 SPECIAL = {
@@ -76,7 +76,7 @@ def test_every_usual_layout_gives_the_prompt_of_plain_messages(family):
         for played in (act_on(messages, chat), scripted.episode(["ok"], chat=chat, **env)):
             assert played.error is None, name
             assert (played.steps[0].prompt_ids, played.messages[:4]) == (expected, PLAIN), name
-        assert from_openai(messages) == PLAIN
+        assert normalized(messages) == PLAIN
 
 
 @pytest.mark.parametrize("family", SPECIAL)
@@ -114,7 +114,7 @@ def calling(arguments, role="assistant"):
 )
 def test_what_cannot_be_shown_is_refused_by_name(message, cause):
     with pytest.raises(ValueError, match=f"Message 2 .*{cause}") as refusal:
-        from_openai([PLAIN[1], message])
+        normalized([PLAIN[1], message])
     assert isinstance(refusal.value, UserError)
     played = act_on([PLAIN[1], message])
     assert not played.steps and cause in played.error
@@ -138,7 +138,7 @@ def test_calls_and_results_of_any_layout_are_shown(fields):
 @pytest.mark.parametrize("role", ["system", "user", "tool"])
 def test_text_parts_do_not_run_into_each_other(role):
     parts = [{"type": "text", "text": t} for t in ("Price: 1", "", "2 items ", "left", "\n", "now")]
-    (message,) = from_openai([{"role": role, "content": parts}])
+    (message,) = normalized([{"role": role, "content": parts}])
     assert message["content"] == "Price: 1\n2 items left\nnow"
 
 

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 from apprentice import UserError
 from apprentice.tasks import read_records, sources
-from apprentice.tasks.tables import Row
+from apprentice.tasks.records import Row, checked_record
 
 ROWS = [{"q": "Où est le café, à Zürich?", "a": "“Là” \u2013 5 €"}, {"q": "Señor?", "a": "007"}]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
@@ -192,7 +192,7 @@ def test_compressed_files_load(read, name, suffix, library):
 def test_a_small_file_that_unpacks_to_gigabytes_is_refused(
     read, monkeypatch, name, start, repeated
 ):
-    monkeypatch.setattr("apprentice.tasks.unpacking.MAX_UNPACKED", 20_000_000)
+    monkeypatch.setattr("apprentice.tasks.files.MAX_UNPACKED", 20_000_000)
     megabyte = gzip.compress(repeated * (1_000_000 // len(repeated)))
     with pytest.raises(UserError, match="at most"):
         read(name, gzip.compress(start) + megabyte * 4000)
@@ -308,7 +308,7 @@ def test_a_formula_gives_its_saved_result(read):
 def test_a_damaged_or_oversized_workbook_is_refused(read, monkeypatch):
     with pytest.raises(UserError, match="as an Excel workbook"):
         read("t.xlsx", "q,a\n")
-    monkeypatch.setattr("apprentice.tasks.unpacking.MAX_UNPACKED", 100_000)
+    monkeypatch.setattr("apprentice.tasks.files.MAX_UNPACKED", 100_000)
     with pytest.raises(UserError, match="may unpack to"):
         read("t.xlsx", saved(workbook([[f"{n}" * 30_000] for n in range(9)])))
 
@@ -410,7 +410,7 @@ def test_records_in_memory_are_checked_like_those_of_files(make, cause):
     with pytest.raises(UserError, match=f"DataFrame, record 2: .*{cause}"):
         sources.records_in(pd.DataFrame({"q": ["fine", make()]}, dtype=object))
     with pytest.raises(UserError, match=f"Task 1: .*{cause}"):
-        sources.checked_record({"q": make()}, "Task 1")
+        checked_record({"q": make()}, "Task 1")
 
 
 def test_a_frames_columns_of_one_name_are_refused():

@@ -167,3 +167,27 @@ def test_a_server_over_http():
             server.kill()
         server.wait()
         assert "cannot be reached" in scripted.episode([ADD, "x"], env=lambda _: env).error
+
+
+def test_a_results_blocks_are_shown_a_line_each_and_an_image_by_its_name():
+    code = """
+from mcp.server.mcpserver import MCPServer
+from mcp.types import *
+
+server = MCPServer("blocks")
+
+@server.tool(structured_output=False)
+def blocks():
+    return [
+        TextContent(text="one "),
+        ImageContent(data="AAAA", mime_type="image/png"),
+        EmbeddedResource(resource=TextResourceContents(uri="note://a", text="two")),
+        EmbeddedResource(resource=BlobResourceContents(uri="note://b", blob="AAAA")),
+        ResourceLink(name="c", uri="note://c"),
+    ]
+
+server.run()
+"""
+    with MCPClient([sys.executable, "-c", code]) as client:
+        shown = scripted.results(play_call(client, "blocks"))
+    assert shown == ["one \n[image]\ntwo\n[resource]\nnote://c"]

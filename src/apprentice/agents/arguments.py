@@ -6,10 +6,11 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from inspect import Parameter
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -60,11 +61,7 @@ class Signature:
 
 
 def _has_own_signature(function: object) -> bool:
-    return (
-        isinstance(function, partial)
-        or inspect.ismethod(function)
-        or hasattr(function, "__signature__")
-    )
+    return isinstance(function, partial | MethodType) or hasattr(function, "__signature__")
 
 
 class SchemaArguments:
@@ -120,12 +117,7 @@ class TypedArguments:
                 "Name the parameters, or give parameters=SCHEMA"
             )
         fields = tuple(
-            (
-                name,
-                signature.annotation(p),
-                ... if p.default is p.empty else p.default,
-                notes.get(name),
-            )
+            (name, signature.annotation(p), p.default, notes.get(name))
             for name, p in signature.named.items()
         )
         plan = _Plan(fields, more and signature.annotation(more))
@@ -164,22 +156,19 @@ class _Plan:
 
     fields: tuple[tuple[str, Any, Any, str | None], ...] = field(compare=False)
     type_of_more: Any = field(compare=False)
-    key: Hashable = field(init=False)
+    key: Hashable = None
     """`None` if a default can change, as a list can, so that the model must not be shared."""
 
     def __post_init__(self) -> None:
-        try:
-            hash(key := _key((self.fields, self.type_of_more)))
-        except TypeError:
-            key = None
-        self.key = key
+        with suppress(TypeError):
+            self.key = _key((self.fields, self.type_of_more))
 
 
 def _key(value: Any) -> Any:
     """Python's own equality has 1 equal to True, and `int | str` to `str | int`."""
     if isinstance(value, FieldInfo):
-        names = (name for name in FieldInfo.__slots__ if name != "metadata" and name[0] != "_")
-        return repr(value.metadata), *(_key(getattr(value, name)) for name in names)
+        parts = value.asdict()
+        return repr(parts["metadata"]), _key((parts["annotation"], *parts["attributes"].values()))
     if origin := get_origin(value):
         return origin, *map(_key, get_args(value))
     if type(value) is tuple:
@@ -204,7 +193,8 @@ def _model(plan: _Plan) -> tuple[type[BaseModel], dict[str, Any]]:
         note = note or next((text for text in details if isinstance(text, str)), None)
         # The note stands first, so that a description in the function's own `Field` replaces it.
         described = Annotated[kind, Field(description=note), *details]  # type: ignore[valid-type]
-        fields[_PREFIX + name] = described if default is ... else (described, default)
+        is_required = default is Parameter.empty or default is ...
+        fields[_PREFIX + name] = described if is_required else (described, default)
     if takes_more := plan.type_of_more is not None:
         fields["__pydantic_extra__"] = dict[str, plan.type_of_more]  # type: ignore[name-defined]
     config = ConfigDict(extra="allow" if takes_more else "forbid", alias_generator=_unprefixed)

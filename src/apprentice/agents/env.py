@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from apprentice.agents.calling import call, call_with_retries
-from apprentice.agents.context import Append
+from apprentice.agents.context import Append, Aside, in_turns
 from apprentice.agents.policy import LimitReached, Policy, Reply
 from apprentice.agents.tool import ToolLike
-from apprentice.chat.messages import NOTE, ToolSchema
+from apprentice.chat.messages import ToolSchema
 from apprentice.chat.normalising import normalized
 from apprentice.episode import Ending, Message, Outcome, Step
 from apprentice.errors import UserError
@@ -84,8 +84,8 @@ async def play(
         acted: Step | None = None
         while not (now.terminated or now.truncated):
             try:
-                aside = _Aside(policy, env, now.state)
-                shown = await context.view(opening, normalized(now.messages), aside)
+                aside = Aside(policy, env.tools, now.state)
+                shown = await context.view(*in_turns(now.messages, opening), aside)
                 reply = await policy.act(shown, tools=env.tools, state=now.state)
             except LimitReached as limit:
                 # A first turn can run out too, by asking an expert who is away.
@@ -101,30 +101,9 @@ async def play(
             episode.ending = Ending.TRUNCATED
         is_artificial = now.truncated or not env.limits_are_part_of_task
         if is_artificial and not now.terminated and now.messages:
-            shown = await context.view(opening, normalized(now.messages), None)
+            shown = await context.view(*in_turns(now.messages, opening), None)
             episode.next_prompt_ids = policy.prompt_ids(shown, env.tools)
         return now.outcome
-
-
-@dataclass(frozen=True)
-class _Aside:
-    """The policy, as a context strategy uses it between two turns."""
-
-    policy: Policy
-    env: Env
-    state: Hashable | None
-
-    def fits(self, messages: list[Message]) -> bool:
-        # A note is never shortened.
-        whole = [m | {"content": "", NOTE: m["content"] + m.get(NOTE, "")} for m in messages]
-        return bool(self.policy.prompt_ids(whole, self.env.tools))
-
-    async def ask(self, messages: list[Message]) -> str:
-        if not self.policy.prompt_ids(messages, self.env.tools):
-            return ""
-        state = None if self.state is None else ("aside", self.state)
-        reply = await self.policy.act(messages, tools=self.env.tools, state=state, uses_turn=False)
-        return "" if reply.cut_off or reply.calls else reply.text.strip()
 
 
 def _give(step: Step, rewards: Mapping[str, float]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -16,7 +16,7 @@ from apprentice.agents.arguments import SchemaArguments, Signature, TypedArgumen
 from apprentice.agents.calling import call_once, call_with_retries
 from apprentice.agents.results import as_text
 from apprentice.chat import json_schema
-from apprentice.chat.messages import ToolCall, ToolSchema
+from apprentice.chat.messages import ToolCall, ToolSchema, tool_schema
 from apprentice.core.redaction import redacted_error
 from apprentice.errors import InfrastructureError, StopRun, UserError
 
@@ -52,8 +52,7 @@ class Tool:
     ):
         self.function, self.name = function, _name(function, name)
         self.idempotent = _own(function, "idempotent") is True if idempotent is None else idempotent
-        written = (inspect.getdoc(f) for f in _layers(function) if _has_docstring(f))
-        docstring = _parse_docstring(next(written, None) or "")
+        docstring = _parse_docstring(inspect.getdoc(_owner(function, "__doc__")) or "")
         notes = {parameter.arg_name: parameter.description for parameter in docstring.params}
         try:
             signature = Signature(function)
@@ -65,14 +64,8 @@ class Tool:
         except ValueError as error:
             raise UserError(f"{self.name} cannot be a tool: {str(error).rstrip('.')}.") from error
         self._positional = [p for p in signature.named.values() if p.kind is p.POSITIONAL_ONLY]
-        self.schema: ToolSchema = {
-            "type": "function",
-            "function": {
-                "name": self.name,
-                "description": description or (docstring.description or "").strip(),
-                "parameters": self._arguments.schema,
-            },
-        }
+        description = description or (docstring.description or "").strip()
+        self.schema = tool_schema(self.name, description, self._arguments.schema)
 
     def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments as the function takes them. A `ValueError` tells the model what is off."""
@@ -168,16 +161,12 @@ def _name(function: object, given: str | None) -> str:
     return name
 
 
-def _layers(function: object) -> Iterator[object]:
-    """A partial, and the functions within it."""
-    yield function
-    if isinstance(function, partial):
-        yield from _layers(function.func)
+def _owner(function: object, attribute: str) -> object:
+    """A partial if the attribute was set on it, and otherwise the function within it."""
+    while isinstance(function, partial) and attribute not in vars(function):
+        function = function.func
+    return function
 
 
 def _own(function: object, attribute: str) -> Any:
-    return next((getattr(f, attribute) for f in _layers(function) if hasattr(f, attribute)), None)
-
-
-def _has_docstring(function: object) -> bool:
-    return not isinstance(function, partial) or function.__doc__ != partial.__doc__
+    return getattr(_owner(function, attribute), attribute, None)

@@ -145,9 +145,8 @@ def _cuts(lengths: dict[int, int]) -> list[tuple[int, int]]:
 
 def _shortened(message: Message, length: int) -> Message:
     # Saying that a result is shortened can take more room than it saves.
-    return message | {
-        "content": min(message["content"], shorten(message["content"], length), key=len)
-    }
+    text = message["content"]
+    return message | {"content": min(text, shorten(text, length), key=len)}
 
 
 def _with_note_shown(message: Message) -> Message:

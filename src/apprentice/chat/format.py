@@ -101,13 +101,9 @@ class ChatFormat:
             message = tokenizer.parse_response(action_ids, prefix=prompt_ids, tools=list(tools))
         except (ValueError, TypeError, KeyError, RecursionError):
             return "", [ToolCall("", error="malformed tool call")], {}
-        functions = [call.get("function") for call in message.get("tool_calls") or []]
-        calls = [
-            retyped(checked_call(f.get("name"), f.get("arguments")), tools)
-            if isinstance(f, dict)
-            else checked_call(None, None)
-            for f in functions
-        ]
+        given = (call.get("function") for call in message.get("tool_calls") or [])
+        functions = (function if isinstance(function, dict) else {} for function in given)
+        calls = [retyped(checked_call(f.get("name"), f.get("arguments")), tools) for f in functions]
         extra = {key: message[key] for key in ("reasoning_content", "thinking") if key in message}
         return message.get("content") or "", calls, extra
 

@@ -6,6 +6,8 @@ import json
 import re
 from typing import Any
 
+from apprentice.core.values import levels
+
 MAX_NESTING = 32
 
 STRING = r'"(?:[^"\\]|\\.)*+"'
@@ -41,14 +43,6 @@ def storable(value: Any) -> Any:
         value = json.loads(json.dumps(value, ensure_ascii=False, allow_nan=False).encode())
     except (ValueError, TypeError, RecursionError):
         raise ValueError(INVALID) from None
-    level = [value]
-    for _ in range(MAX_NESTING):
-        level = [
-            child
-            for item in level
-            if isinstance(item, dict | list)
-            for child in (item.values() if isinstance(item, dict) else item)
-        ]
-    if level:
+    if len([*levels(value)]) > MAX_NESTING:
         raise ValueError(f"it is nested more than {MAX_NESTING} deep")
     return value

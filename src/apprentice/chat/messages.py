@@ -10,7 +10,6 @@ from typing import Any
 from apprentice.episode import Message
 
 ToolSchema = dict[str, Any]
-"""`{"type": "function", "function": {"name", "description", "parameters"}}`"""
 
 NOTE = "note"
 """A message's key for text that follows its content and is never shortened."""
@@ -36,6 +35,11 @@ class Parsed:
     text: str
     calls: list[ToolCall]
     message: Message
+
+
+def tool_schema(name: str, description: str, parameters: dict[str, Any]) -> ToolSchema:
+    function = {"name": name, "description": description, "parameters": parameters}
+    return {"type": "function", "function": function}
 
 
 def call_id(number: int) -> str:

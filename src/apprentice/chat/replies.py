@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from apprentice.chat.format import ChatFormat
-from apprentice.chat.messages import ToolSchema
+from apprentice.chat.messages import ToolSchema, tool_schema
 from apprentice.chat.normalising import REASONING_FIELDS
 from apprentice.chat.parts import BadMessage
 from apprentice.chat.template import Template
@@ -99,7 +99,7 @@ def _stand_in(function: Message) -> ToolSchema:
     """Calls are read only where tools are on offer, and a system prompt may be all the offer."""
     texts = (name for name, value in function["arguments"].items() if isinstance(value, str))
     parameters = {"type": "object", "properties": {name: {"type": "string"} for name in texts}}
-    return {"type": "function", "function": {"name": function["name"], "parameters": parameters}}
+    return tool_schema(function["name"], "", parameters)
 
 
 def _canonical(text: str) -> str:

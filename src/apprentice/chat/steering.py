@@ -55,7 +55,7 @@ class Steering:
         while not text.startswith(decode(ids)):
             ids = ids[:-1]
         rest = text[len(decode(ids)) :]
-        return [*ids, *chat.template.tokenizer.encode(rest, add_special_tokens=False)]
+        return [*ids, *chat.template.encode_text(rest)]
 
     def settled_text(
         self, chat: ChatFormat, prompt_ids: list[int], ids: list[int], tools: Sequence[ToolSchema]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from jinja2 import TemplateError
 
-from apprentice.chat.messages import ToolCall, ToolSchema, assistant_message, call_id
+from apprentice.chat.messages import ToolCall, ToolSchema, assistant_message, call_id, tool_schema
 from apprentice.episode import Message, shared_length
 from apprentice.errors import UserError
 
@@ -21,21 +21,12 @@ SYSTEM: Message = {"role": "system", "content": "sample system"}
 ANSWER: Message = {"role": "assistant", "content": "sample answer"}
 CALL = ToolCall("sample_tool", {"text": "a b", "count": 7}, id=call_id(0))
 RESULT = CALL.result("sample result")
-TOOL: ToolSchema = {
-    "type": "function",
-    "function": {
-        "name": CALL.name,
-        "description": "sample description",
-        "parameters": {
-            "type": "object",
-            "properties": {
-                "text": {"type": "string", "description": "text"},
-                "count": {"type": "integer", "description": "count"},
-            },
-            "required": ["text", "count"],
-        },
-    },
+_PROPERTIES = {
+    "text": {"type": "string", "description": "text"},
+    "count": {"type": "integer", "description": "count"},
 }
+_PARAMETERS = {"type": "object", "properties": _PROPERTIES, "required": [*_PROPERTIES]}
+TOOL = tool_schema(CALL.name, "sample description", _PARAMETERS)
 
 
 def _source(name: str) -> str:

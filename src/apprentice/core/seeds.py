@@ -1,6 +1,11 @@
 """Randomness that depends on what it is for, never on the order in which things happen."""
 
 import hashlib
+import random
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def digest(*key: object) -> str:
@@ -9,3 +14,7 @@ def digest(*key: object) -> str:
 
 def seed_for(*key: object) -> int:
     return int(digest(*key), 16) % 2**63
+
+
+def shuffled(items: Sequence[T], *key: object) -> list[T]:
+    return random.Random(seed_for(*key)).sample(items, len(items))

@@ -11,17 +11,8 @@ from typing import Any
 from apprentice import Recipe, Score, ToolCall, ToolEnv, require
 from apprentice.rewards import constrained
 
-Chem, reactions, descriptors, prints, data, config = (
-    require(f"rdkit.{name}", "molecules")
-    for name in (
-        "Chem",
-        "Chem.AllChem",
-        "Chem.Descriptors",
-        "Chem.rdFingerprintGenerator",
-        "DataStructs",
-        "RDConfig",
-    )
-)
+Chem = require("rdkit.Chem.AllChem", "molecules")
+descriptors = require("rdkit.Chem.Descriptors", "molecules")
 
 GROUPS = {"H": "", "OH": "[OH]", "NH2": "[NH2]", "Cl": "[Cl]", "CH3": "[CH3]", "OCH3": "[OH0][CH3]"}
 PROPERTIES = {
@@ -32,15 +23,13 @@ PROPERTIES = {
     "weight": (descriptors.MolWt, 10.0),
 }
 LEAST_SIMILARITY = 0.4
-FINGERPRINT = prints.GetMorganGenerator(radius=1).GetCountFingerprint
+FINGERPRINT = Chem.GetMorganGenerator(radius=1).GetCountFingerprint
 
 
 def edited(molecule: Any, old: str, new: str) -> Any:
     """With one group on an aromatic ring replaced, or None if it has no such group."""
     before, after = (f"[cH0:1]{GROUPS[name]}" if GROUPS[name] else "[cH1:1]" for name in (old, new))
-    for (product,) in reactions.ReactionFromSmarts(f"{before}>>{after}").RunReactants(
-        [molecule], 1
-    ):
+    for (product,) in Chem.ReactionFromSmarts(f"{before}>>{after}").RunReactants([molecule], 1):
         return Chem.MolFromSmiles(Chem.MolToSmiles(product))
     return None
 
@@ -56,13 +45,13 @@ def grade(task: dict[str, Any], molecule: Any) -> Score:
         f"aim {n}": float(sign * change(name, start, molecule) >= 1)
         for n, (name, sign) in enumerate(task["aims"].items(), 1)
     }
-    similarity = data.TanimotoSimilarity(FINGERPRINT(start), FINGERPRINT(molecule))
+    similarity = Chem.DataStructs.TanimotoSimilarity(FINGERPRINT(start), FINGERPRINT(molecule))
     return constrained(aims, {"similar": similarity >= LEAST_SIMILARITY})
 
 
 def make_tasks() -> Iterator[dict[str, Any]]:
     """A random edit decides the aims, so every task can be solved."""
-    lines = (Path(config.RDDataDir) / "NCI" / "first_5K.smi").read_text().splitlines()
+    lines = (Path(Chem.RDConfig.RDDataDir) / "NCI" / "first_5K.smi").read_text().splitlines()
     molecules = (
         Chem.MolFromSmiles(line.split()[0])
         for line in lines

@@ -2,10 +2,10 @@
 
 from apprentice.rewards.citations import Cited, read_citations
 from apprentice.rewards.code_blocks import code_in
+from apprentice.rewards.constraints import constrained
 from apprentice.rewards.judge import Judge
 from apprentice.rewards.matching import exact_match, f1
 from apprentice.rewards.maths import math_match
-from apprentice.rewards.objectives import constrained
 from apprentice.rewards.programs import Case, failures
 from apprentice.rewards.spelling import normalize
 from apprentice.rewards.squad import squad_exact_match, squad_f1

@@ -9,7 +9,8 @@ import regex
 
 from apprentice.core.text import UNSPACED
 
-_UNSPACED = rf"[\p{{L}}&&[{UNSPACED}]]"
+_UNSPACED = rf"[\p{{L}}&&[{UNSPACED}\u3006\u3031-\u3035\u303c]]"
+"""Their letters, with the Japanese marks that stand for one."""
 _LETTER = rf"[[\p{{L}}\p{{M}}]--{_UNSPACED}]"
 """Of a script that puts spaces between its words."""
 

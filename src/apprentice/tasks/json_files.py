@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from apprentice.errors import UserError
-from apprentice.tasks.decoding import TextFile
-from apprentice.tasks.records import MAX_NESTING, Records, checked_record, too_deep
+from apprentice.tasks.records import MAX_NESTING, Records, checked_record, checked_records, too_deep
+from apprentice.tasks.text_files import TextFile
 
 _WRAPPERS = "data records rows items examples tasks questions demonstrations passages".split()
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -53,8 +53,7 @@ def _whole(file: TextFile) -> Records:
     records = _unwrapped(content, file.path) if isinstance(content, dict) else content
     if not isinstance(records, list):
         raise UserError(f"{file.path} must hold a JSON array of records.")
-    for number, record in enumerate(records, 1):
-        yield checked_record(record, f"{file.path}, record {number}")
+    yield from checked_records(records, file.path)
 
 
 def _unwrapped(content: dict[str, Any], path: Path) -> list[Any]:

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import TypeVar
 
-from apprentice.core.seeds import seed_for
+from apprentice.core.seeds import shuffled
 from apprentice.settings import Settings
 from apprentice.tasks import streams
 from apprentice.tasks.task import Task
-
-T = TypeVar("T")
-
-
-def shuffled(items: Sequence[T], *key: object) -> list[T]:
-    return random.Random(seed_for(*key)).sample(items, len(items))
 
 
 def endless(tasks: Sequence[Task], *key: object) -> Iterator[Task]:

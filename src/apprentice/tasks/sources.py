@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import os
 import re
 from collections.abc import Callable
@@ -10,15 +9,21 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from apprentice.errors import UserError, first_line
-from apprentice.tasks.columns import is_table, read_parquet, records_in
-from apprentice.tasks.folders import files_at, name_left_out
+from apprentice.tasks.csv_files import read_csv, read_tsv
+from apprentice.tasks.files import (
+    COMPRESSIONS,
+    files_at,
+    format_of,
+    is_compressed,
+    name_left_out,
+    reading,
+)
 from apprentice.tasks.json_files import read_json, read_json_lines
-from apprentice.tasks.records import Records, checked_record
-from apprentice.tasks.tables import read_csv, read_tsv
-from apprentice.tasks.unpacking import COMPRESSIONS, format_of, is_compressed
+from apprentice.tasks.records import Records, checked_records
+from apprentice.tasks.typed_tables import is_table, read_parquet, records_in
 from apprentice.tasks.workbooks import read_workbook
 
-__all__ = ["checked_record", "holds_records", "is_table", "read_records", "records_in"]
+__all__ = ["HUB_PREFIX", "holds_records", "is_table", "read_records", "records_in"]
 
 HUB_PREFIX = "hf:"
 
@@ -60,10 +65,8 @@ def _file(path: Path) -> Records:
             f"Cannot read {path}: its name must end in {', '.join(_READERS)}. "
             f"A text file may add {', '.join(COMPRESSIONS)}."
         )
-    try:
+    with reading(path):
         yield from reader(path)
-    except (ValueError, csv.Error) as error:
-        raise UserError(f"Cannot read {path}: {first_line(error)}") from None
 
 
 def _shards(source: Path) -> Records:
@@ -105,5 +108,4 @@ def _hub(source: str) -> Records:
         dataset = datasets.load_dataset(*names, split=split)
     except Exception as error:  # the Hub's clients share no base class
         raise UserError(f"Cannot load {source} from the Hub: {first_line(error)}") from None
-    for number, record in enumerate(dataset, 1):
-        yield checked_record(record, f"{source}, record {number}")
+    return checked_records(dataset, source)

@@ -6,16 +6,15 @@ import hashlib
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from apprentice.core.seeds import digest, seed_for
+from apprentice.core.seeds import digest, seed_for, shuffled
 from apprentice.episode import TaskId
 from apprentice.errors import UserError
 from apprentice.settings import Settings
 from apprentice.tasks import streams
 from apprentice.tasks.identity import KEYS, telling_apart
-from apprentice.tasks.order import shuffled
 from apprentice.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -64,7 +63,7 @@ class Splits:
         if not pool:
             raise UserError("No tasks are held out for evaluation. Set eval_tasks.")
         sample = sides.samples.get(sample_name(pool, settings))
-        sample = sample or _ids([_sample(pool, settings, is_own=eval_tasks is None)])
+        sample = sample or _ids(_sample(pool, settings, is_own=eval_tasks is None))
         return cls(tasks, validation + borrowed, *part(pool, sample))
 
     def everything(self) -> list[Task]:
@@ -74,7 +73,7 @@ class Splits:
         return {
             "tasks": _fingerprint(sorted(self.train + self.validation, key=lambda t: str(t.id))),
             "eval_tasks": _fingerprint(self.evaluation),
-            "order": digest(_ids([self.train])),
+            "order": digest(_ids(self.train)),
         }
 
 
@@ -91,7 +90,7 @@ def choose_sides(
         kept = _among(fresh, earlier.held_out_keys)
         held = _hold_out(fresh, len(units), settings.eval_share, "evaluation", kept)
         units, fresh = _without(units, held), _without(fresh, held)
-        sides.held_out.extend(_ids(held.values()))
+        sides.held_out.extend(task.id for unit in held.values() for task in unit)
     if settings.eval_every and fresh:
         chosen = _hold_out(fresh, len(units), settings.validation_share, "validation")
         sides.validation.extend(_ids(_up_to(chosen, settings.eval_limit)))
@@ -101,9 +100,7 @@ def choose_sides(
         )
         spare = held if eval_tasks is None else _units(eval_tasks, settings.stream_field)
         chosen = _hold_out(spare, len(spare), 0.5, "validation")
-        sides.borrowed.extend(
-            KEYS[-1](t) for unit in _up_to(chosen, settings.eval_limit) for t in unit
-        )
+        sides.borrowed.extend(map(KEYS[-1], _up_to(chosen, settings.eval_limit)))
     return sides
 
 
@@ -160,19 +157,17 @@ def _hold_out(fresh: Units, total: int, share: float, use: str, kept: Units | No
     wanted = round(share * total)
     if total >= _MANY_UNITS:
         wanted = len(kept) + sum(value < share for value in hashes.values())
-    count = min(total - 1, max(1, wanted))
-    names = [*kept, *sorted(hashes, key=hashes.__getitem__)][
-        : max(count, min(len(kept), total - 1))
-    ]
-    return {name: fresh[name] for name in names}
+    count = min(total - 1, max(1, wanted, len(kept)))
+    return {name: fresh[name] for name in [*kept, *sorted(hashes, key=hashes.__getitem__)][:count]}
 
 
-def _up_to(units: Units, limit: int | None) -> Iterator[list[Task]]:
-    count = 0
+def _up_to(units: Units, limit: int | None) -> list[Task]:
+    """Whole units, until there are `limit` tasks."""
+    taken: list[Task] = []
     for tasks in units.values():
-        if limit is None or count < limit:
-            count += len(tasks)
-            yield tasks
+        if limit is None or len(taken) < limit:
+            taken += tasks
+    return taken
 
 
 def _sample(pool: list[Task], settings: Settings, is_own: bool) -> list[Task]:
@@ -182,8 +177,8 @@ def _sample(pool: list[Task], settings: Settings, is_own: bool) -> list[Task]:
     return shuffled(ordered, 0, "limit")[: settings.eval_limit]
 
 
-def _ids(units: Iterable[Sequence[Task]]) -> list[TaskId]:
-    return [task.id for tasks in units for task in tasks]
+def _ids(tasks: Iterable[Task]) -> list[TaskId]:
+    return [task.id for task in tasks]
 
 
 def _fingerprint(tasks: Iterable[Task]) -> str:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import random
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice, zip_longest
 
-from apprentice.core.seeds import seed_for
+from apprentice.core.seeds import shuffled
 from apprentice.errors import UserError
 from apprentice.tasks.task import Task
 
@@ -50,8 +49,7 @@ def in_turn(tasks: Sequence[Task], field: str | None, lanes: int, seed: int) -> 
     """Epoch after epoch, `lanes` streams side by side. When one ends, the next takes its lane."""
     streams = list(by_stream(tasks, field).values())
     for epoch in count():
-        order = random.Random(seed_for(seed, "streams", epoch)).sample(streams, len(streams))
-        waiting = map(iter, order)
+        waiting = map(iter, shuffled(streams, seed, "streams", epoch))
         running = deque(islice(waiting, lanes))
         while running:
             if task := next(running[0], None):

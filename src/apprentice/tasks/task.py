@@ -8,7 +8,8 @@ from typing import Any
 
 from apprentice.episode import TaskId
 from apprentice.errors import UserError
-from apprentice.tasks.sources import checked_record, read_records
+from apprentice.tasks.records import checked_record
+from apprentice.tasks.sources import read_records
 
 
 @dataclass(frozen=True)

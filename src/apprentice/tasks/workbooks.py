@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from apprentice.errors import UserError
+from apprentice.tasks.csv_files import table_records
+from apprentice.tasks.files import check_office_file, reading
 from apprentice.tasks.records import Records
-from apprentice.tasks.tables import table_records
-from apprentice.tasks.unpacking import check_office_file, parsing
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +30,8 @@ _NUMBER_FORMAT = re.compile(
 
 
 def read_workbook(path: Path) -> Records:
-    with parsing(path, "an Excel workbook"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # openpyxl warns of each style that it would not save
+    # openpyxl warns of each style that it would not save.
+    with reading(path, "an Excel workbook"), warnings.catch_warnings(action="ignore"):
         check_office_file(path)
         rows = _sheet(path)
     filled = [row for row in rows if row]

@@ -8,12 +8,12 @@ import re
 import shutil
 import struct
 import subprocess
-import sys
 import sysconfig
 from functools import cache
 from pathlib import Path
 
 from apprentice.errors import UserError
+from apprentice.tools.compat import interpreter
 
 INSTALL = "Install bubblewrap 0.8 or later, on Linux: `apt install bubblewrap`."
 SCRATCH_BYTES = 16 * 2**20
@@ -29,10 +29,6 @@ _SYSTEM_CALLS = {
     "aarch64": (0xC00000B7, (220, 435, 97, 279, 194, 186, 190, 425, 117, 270, 271, 217, 218, 219)),
 }
 _OTHER_ABI = 0x40000000
-
-
-def interpreter() -> str:
-    return str(Path(getattr(sys, "_base_executable", sys.executable)).resolve())
 
 
 @cache

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apprentice.errors import UserError
-from apprentice.tasks.folders import files_at, name_left_out
+from apprentice.tasks.files import files_at, format_of, name_left_out, unpacked
 from apprentice.tasks.sources import HUB_PREFIX, holds_records, read_records
-from apprentice.tasks.unpacking import format_of, is_compressed
-from apprentice.tools.formats import DOCUMENT_SUFFIXES, text_reader
+from apprentice.tools.document_formats import DOCUMENT_SUFFIXES, text_reader
 from apprentice.tools.words import cut, phrase
 
 log = logging.getLogger(__name__)
@@ -30,12 +29,8 @@ class Passage(NamedTuple):
         return re.sub(r"(?<!\s)\s*\([^()]*\)$", "", self.title)
 
     def is_named_in(self, text: str) -> bool:
-        return self.is_named_in_phrase(phrase(text))
-
-    def is_named_in_phrase(self, words: str) -> bool:
-        """For many passages and one text, whose `phrase` is then made once."""
         name = phrase(self.name)
-        return not name.isspace() and name in words
+        return not name.isspace() and name in phrase(text)
 
 
 def read_passages(source: str | Path, words: int = 200) -> Iterator[Passage]:
@@ -74,8 +69,8 @@ def _file(path: Path) -> Iterator[tuple[str, str]]:
     if reader := text_reader(path):
         if not (text := reader(path)).strip():
             log.warning("%s has no text.", path)
-        stem = (path.with_suffix("") if is_compressed(path) else path).stem
-        yield os.fsencode(stem).decode(errors="replace"), text  # a name need not be UTF-8
+        # A name need not be UTF-8.
+        yield os.fsencode(unpacked(path).stem).decode(errors="replace"), text
     elif holds_records(path):
         yield from _records(path)
     else:

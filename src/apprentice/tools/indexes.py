@@ -19,7 +19,7 @@ from apprentice.core.files import atomically
 from apprentice.errors import UserError
 from apprentice.models.encoder import DEFAULT_ENCODER, load_encoder
 from apprentice.tools.documents import Passage
-from apprentice.tools.words import SEARCH_TERMS_VERSION, phrase, search_terms
+from apprentice.tools.words import SEARCH_TERMS_VERSION, search_terms
 
 _BATCH = 256
 _CANDIDATES = 30
@@ -71,11 +71,10 @@ class BM25Index(Index):
         if not (words := search_terms(query, self._stop_words)):
             return []
         scores = self._bm25.get_scores(words)
-        asked = phrase(query)
 
         def score(index: int) -> float:
             # BM25 alone often puts a page that mentions a name above the page about it.
-            named = self.passages[index].is_named_in_phrase(asked)
+            named = self.passages[index].is_named_in(query)
             return float(scores[index]) * (_TITLE_BONUS if named else 1.0)
 
         matches = (index for index in _best(scores, count + _CANDIDATES) if scores[index] > 0)

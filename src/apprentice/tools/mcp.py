@@ -10,8 +10,8 @@ import re
 import threading
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
-from contextlib import AsyncExitStack, suppress
-from typing import Any, Self
+from contextlib import AbstractContextManager, AsyncExitStack, suppress
+from typing import Any
 
 from apprentice.agents.calling import call_with_retries
 from apprentice.agents.tool import Tool
@@ -24,7 +24,7 @@ _SECONDS_TO_CONNECT = 60
 _SECONDS_TO_CLOSE = 10
 
 
-class MCPClient:
+class MCPClient(AbstractContextManager["MCPClient"]):
     """One connection, made on first use and again after an outage, that all episodes share.
 
     Args:
@@ -61,9 +61,6 @@ class MCPClient:
             connection, self._connection = self._connection, None
         if connection:
             connection.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

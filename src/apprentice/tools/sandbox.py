@@ -14,13 +14,8 @@ from typing import IO
 from apprentice.agents.queues import in_turn
 from apprentice.agents.tool import idempotent
 from apprentice.errors import InfrastructureError, UserError
-from apprentice.tools.confinement import (
-    INSTALL,
-    SCRATCH_BYTES,
-    confined,
-    interpreter,
-    system_call_filter,
-)
+from apprentice.tools.compat import interpreter
+from apprentice.tools.confinement import INSTALL, SCRATCH_BYTES, confined, system_call_filter
 
 _RUNNER = """
 import ast, os, resource, site, sys, types
@@ -91,27 +86,17 @@ class Sandbox:
     def run(self, code: str, more_output: int = 0) -> Ran:
         """As at a prompt, the value of a last expression is printed, unless it prints itself."""
         limits = map(str, (self.memory_mb * 2**20, SCRATCH_BYTES, 64, 0))
+        program = [interpreter(), "-I", "-S", "-B", "-u", "-X", "utf8", "-c", _RUNNER, *limits]
         with ExitStack() as stack, in_turn(_cores):
-            stdin, stdout, stderr, rules, started = (
-                stack.enter_context(TemporaryFile()) for _ in range(5)
-            )
-            for file, data in (
-                (stdin, code.encode(errors="replace")),
-                (rules, system_call_filter()),
-            ):
-                file.write(data)
-                file.seek(0)
-            program = [interpreter(), "-I", "-S", "-B", "-u", "-X", "utf8", "-c", _RUNNER, *limits]
+            files = (stack.enter_context(TemporaryFile()) for _ in range(4))
+            stdout, stderr, rules, started = files
+            rules.write(system_call_filter())
+            rules.seek(0)
+            command = [*confined(), "--seccomp", str(rules.fileno()), *program]
             try:
                 status = subprocess.run(
-                    [
-                        *confined(),
-                        "--seccomp",
-                        str(rules.fileno()),
-                        *program,
-                        str(started.fileno()),
-                    ],
-                    stdin=stdin,
+                    [*command, str(started.fileno())],
+                    input=code.encode(errors="replace"),
                     stdout=stdout,
                     stderr=stderr,
                     pass_fds=[rules.fileno(), started.fileno()],

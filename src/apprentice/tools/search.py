@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+
 from apprentice.agents.tool import idempotent
 from apprentice.tools.documents import Passage
 from apprentice.tools.indexes import Index
-from apprentice.tools.words import cut, phrase
+from apprentice.tools.words import cut
 
 _LINK_CANDIDATES = 100
 
 
+@dataclass(eq=False)
 class Searcher:
     """One episode's searches: give `searcher.search` to the agent as a tool.
 
@@ -18,20 +21,12 @@ class Searcher:
     If they are `numbered`, passages begin with [1], [2] and so on, for an answer to cite.
     """
 
-    def __init__(
-        self,
-        index: Index,
-        passages: int = 3,
-        words: int = 200,
-        follow_links: bool = False,
-        numbered: bool = False,
-    ):
-        self.index = index
-        self.passages = passages
-        self.words = words
-        self.follow_links = follow_links
-        self.numbered = numbered
-        self.shown: list[Passage] = []
+    index: Index
+    passages: int = 3
+    words: int = 200
+    follow_links: bool = False
+    numbered: bool = False
+    shown: list[Passage] = field(default_factory=list, init=False)
 
     def find(self, query: str) -> list[Passage]:
         """What `search` would show next."""
@@ -39,8 +34,8 @@ class Searcher:
         count = self.passages + len(self.shown) + (_LINK_CANDIDATES if follows else 0)
         ranked = [passage for passage in self.index.rank(query, count) if passage not in self.shown]
         if follows:
-            read = phrase(" ".join([query, *map(self._opening, self.shown)]))
-            ranked.sort(key=lambda passage: not passage.is_named_in_phrase(read))
+            read = " ".join([query, *map(self._opening, self.shown)])
+            ranked.sort(key=lambda passage: not passage.is_named_in(read))
         return ranked[: self.passages]
 
     @idempotent

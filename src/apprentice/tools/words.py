@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Container, Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 import regex
@@ -45,6 +46,7 @@ def cut(text: str, words: int) -> Iterator[str]:
         yield "".join(counted[start : start + words]).lstrip()
 
 
+@lru_cache(maxsize=256)  # one text is searched for many titles
 def phrase(text: str) -> str:
     """Its words between spaces, so that one phrase is `in` another only as whole words."""
     words: list[str] = []

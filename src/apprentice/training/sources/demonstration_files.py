@@ -12,8 +12,8 @@ from apprentice.chat.normalising import normalized
 from apprentice.chat.parts import plain_data
 from apprentice.core.values import is_empty
 from apprentice.episode import Message
+from apprentice.tasks.records import Row
 from apprentice.tasks.sources import read_records
-from apprentice.tasks.tables import Row
 from apprentice.training.sources.padding import without_padding
 
 _MARKS = ("weight", "label", "score")

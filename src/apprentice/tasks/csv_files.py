@@ -5,14 +5,20 @@ from __future__ import annotations
 import csv
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
 
 from apprentice.errors import UserError
-from apprentice.tasks.decoding import TextFile
-from apprentice.tasks.records import MAX_RECORD, Records, checked_record, too_large
+from apprentice.tasks.records import (
+    MAX_RECORD,
+    Records,
+    Row,
+    check_names,
+    checked_record,
+    too_large,
+)
+from apprentice.tasks.text_files import TextFile
 
 log = logging.getLogger(__name__)
 
@@ -20,25 +26,6 @@ _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 8
 _COLUMN_NAME = re.compile(r"[^\W\d][^.?!]{0,40}|[\w.]+")
 _QUOTING = 'A cell that begins with a quote must be put in quotes, with its own quotes doubled ("")'
-
-
-class Row(dict[str, Any]):
-    """A record whose fields are found in any letter case, as in a spreadsheet."""
-
-    def _name(self, wanted: Any) -> Any:
-        if isinstance(wanted, str) and not super().__contains__(wanted):
-            alike = [name for name in self if name.casefold() == wanted.casefold()]
-            return alike[0] if len(alike) == 1 else wanted
-        return wanted
-
-    def __getitem__(self, name: Any) -> Any:
-        return super().__getitem__(self._name(name))
-
-    def __contains__(self, name: object) -> bool:
-        return super().__contains__(self._name(name))
-
-    def get(self, name: Any, default: Any = None) -> Any:
-        return super().get(self._name(name), default)
 
 
 def read_csv(path: Path) -> Records:
@@ -78,11 +65,6 @@ def table_records(
             log.warning("%s repeats the header, and is left out.", where)
         else:
             yield checked_record(_record(names, row, where), where)
-
-
-def check_names(names: Sequence[str], where: str) -> None:
-    if len(set(filter(None, names))) < len(list(filter(None, names))):
-        raise UserError(f"{where}: two columns have the same name in {names}.")
 
 
 def _rows(

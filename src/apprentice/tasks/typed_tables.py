@@ -14,9 +14,8 @@ from uuid import UUID
 
 from apprentice.core.values import is_missing
 from apprentice.errors import UserError
-from apprentice.tasks.records import Records, checked_record, too_deep
-from apprentice.tasks.tables import Row, check_names
-from apprentice.tasks.unpacking import parsing
+from apprentice.tasks.files import reading
+from apprentice.tasks.records import Records, Row, check_names, checked_record, too_deep
 
 _BATCH = 1024
 
@@ -24,7 +23,7 @@ _BATCH = 1024
 def read_parquet(path: Path) -> Records:
     import pyarrow.parquet
 
-    with parsing(path, "Parquet"), pyarrow.parquet.ParquetFile(path) as file:
+    with reading(path, "Parquet"), pyarrow.parquet.ParquetFile(path) as file:
         yield from _arrow_records(file.iter_batches(_BATCH), str(path))
 
 

@@ -12,8 +12,8 @@ from io import TextIOWrapper
 from pathlib import Path
 
 from apprentice.errors import UserError
+from apprentice.tasks.files import check_unpacked_size, is_compressed, open_bytes
 from apprentice.tasks.records import MAX_RECORD, too_large
-from apprentice.tasks.unpacking import check_unpacked_size, is_compressed, open_bytes
 
 log = logging.getLogger(__name__)
 

@@ -1,17 +1,27 @@
-"""The files that a path, a folder or a pattern stands for."""
+"""Finding the files that a path or a pattern stands for, and opening them."""
 
 from __future__ import annotations
 
+import bz2
 import glob
+import gzip
 import logging
+import lzma
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, BinaryIO
+from zipfile import ZipFile
 
-from apprentice.errors import UserError
+from apprentice.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
 
+MAX_UNPACKED = 256_000_000
+"""In bytes, for a compressed file that cannot be read one record at a time."""
+
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _MOST_NAMED = 50
 _HIDDEN = (".", "~$")  # the second is Office's lock on an open file
 
@@ -53,3 +63,46 @@ def name_left_out(source: Path, files: Sequence[Path]) -> None:
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         listed = ", ".join(names[:_MOST_NAMED]) + more
         log.warning("%s: left out, as not of a kind that is read here: %s.", source, listed)
+
+
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in COMPRESSIONS
+
+
+def unpacked(path: Path) -> Path:
+    return path.with_suffix("") if is_compressed(path) else path
+
+
+def format_of(path: Path) -> str:
+    """`.jsonl` for `tasks.jsonl` and for `tasks.JSONL.gz`."""
+    return unpacked(path).suffix.lower()
+
+
+@contextmanager
+def reading(path: Path, kind: str = "") -> Iterator[None]:
+    """Around another library's reader, which raises whatever a damaged file leads it into."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        what = f"{path} as {kind}" if kind else path
+        raise UserError(f"Cannot read {what}: {first_line(error)}") from None
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    with reading(path), COMPRESSIONS.get(path.suffix.lower(), open)(path, "rb") as file:
+        yield file
+
+
+def check_unpacked_size(path: Path, size: int) -> None:
+    if size > MAX_UNPACKED:
+        raise UserError(f"{path} may unpack to {MAX_UNPACKED:,} bytes at most. Split it up.")
+
+
+def check_office_file(path: Path) -> None:
+    """Word and Excel files are ZIP archives of XML. Their pictures are never unpacked."""
+    with ZipFile(path) as archive:
+        parts = [part for part in archive.infolist() if "/media/" not in part.filename]
+    check_unpacked_size(path, sum(part.file_size for part in parts))

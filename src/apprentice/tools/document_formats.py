@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from apprentice.errors import UserError
-from apprentice.tasks.decoding import TextFile
-from apprentice.tasks.unpacking import check_office_file, format_of, is_compressed, parsing
+from apprentice.tasks.files import check_office_file, format_of, is_compressed, reading
+from apprentice.tasks.text_files import TextFile
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def _plain(path: Path) -> str:
 
 
 def _web_page(path: Path) -> str:
-    with parsing(path, "HTML"):
+    with reading(path, "HTML"):
         text = _visible(path.read_bytes())
         # A page saved by a Windows editor may name no encoding, or one that it is not in.
         return _visible(_plain(path)) if "\N{REPLACEMENT CHARACTER}" in text else text
@@ -47,7 +47,7 @@ def _visible(html: str | bytes) -> str:
 def _word(path: Path) -> str:
     import mammoth
 
-    with parsing(path, "a Word document"), path.open("rb") as file:
+    with reading(path, "a Word document"), path.open("rb") as file:
         check_office_file(path)
         # Its plain text would lack the footnotes.
         return _visible(mammoth.convert_to_html(file, convert_image=lambda _: []).value)
@@ -56,7 +56,7 @@ def _word(path: Path) -> str:
 def _pdf(path: Path) -> str:
     import pypdf
 
-    with parsing(path, "PDF"):
+    with reading(path, "PDF"):
         pages = [page.extract_text() for page in pypdf.PdfReader(path).pages]
     blank = [number for number, text in enumerate(pages, 1) if not text.strip()]
     if len(blank) == len(pages):
@@ -68,11 +68,8 @@ def _pdf(path: Path) -> str:
 
 
 _READERS: dict[str, Callable[[Path], str]] = {
-    ".txt": _plain,
-    ".md": _plain,  # models read Markdown well, and its marks carry the tables and the links
-    ".markdown": _plain,
-    ".mdx": _plain,
-    ".rst": _plain,
+    # Models read Markdown well, and its marks carry the tables and the links.
+    **dict.fromkeys((".txt", ".md", ".markdown", ".mdx", ".rst"), _plain),
     ".html": _web_page,
     ".htm": _web_page,
     ".docx": _word,
