@@ -95,3 +95,14 @@ def test_a_later_format_is_refused(run):
             db.execute("PRAGMA user_version = 3")
         with pytest.raises(UserError, match="Upgrade Apprentice"):
             read(file)
+
+
+@pytest.mark.parametrize(("recalled", "count"), [("", 1), ("Earlier (100% alike): size", 0)])
+def test_a_correction_is_not_imitated_beside_entries_that_are_not_on_record(
+    run, command, tmp_path, recalled, count
+):
+    with closing(sqlite3.connect(run.journal_file)) as db, db:
+        edit = "json_set(served, '$.by_expert', json('false'), '$.messages[0].content', ?)"
+        db.execute(f"UPDATE replies SET served = {edit} WHERE correction = 'small'", [recalled])
+    _, tasks, demonstrations = harvested(command, run, tmp_path / "next", "--include-private")
+    assert "small" in [task["answer"] for task in tasks] and len(demonstrations) == count

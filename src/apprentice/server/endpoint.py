@@ -11,22 +11,23 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping,
 from functools import cache, partial
 from typing import Any, cast, overload
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from apprentice.agents.calling import call
-from apprentice.agents.policy import Policy, PromptTooLong
+from apprentice.agents.policy import Policy
+from apprentice.core.seeds import digest
 from apprentice.episode import Outcome
 from apprentice.errors import InfrastructureError, StopRun, UserError
 from apprentice.server.commands import output_of
-from apprentice.server.completions import model_list, respond
 from apprentice.server.hosting import Server, on_loop
-from apprentice.server.named_answer import final_answer
+from apprentice.server.neutral import Answer, ModelRequest, Protocol
 from apprentice.server.other_models import POLICY, Models
-from apprentice.server.protocols.chat_completions import Answer, ChatRequest
-from apprentice.server.session import Attempt, Session, overruled
+from apprentice.server.protocols import PROTOCOLS
+from apprentice.server.responding import model_routes, respond
+from apprentice.server.session import Session, overruled
 from apprentice.server.web import ApiError, application, body_of, check_key, parsed
 
 Task = dict[str, Any]
@@ -34,7 +35,7 @@ HttpAgent = Callable[["Endpoint", Task], Outcome | Awaitable[Outcome]]
 Agent = Callable[[Policy, Task], Coroutine[Any, Any, Outcome]]
 
 _BLOCKED_AFTER = 3.0
-_CHAT = "/chat/completions"
+_PREFIX = "/episodes/{name}/v1"
 _UNSUPPORTED = {
     "/responses": "The Responses API is not supported. Set the client to chat completions.",
     "/embeddings": "The policy gives no embeddings. Name that model in over_http's other_models.",
@@ -43,10 +44,17 @@ _open: dict[str, Endpoint] = {}
 _starting = threading.Lock()
 
 
-class _AnyRequest(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
+class _AnyRequest(BaseModel, extra="allow"):
     model: str = ""
+
+
+def final_answer(policy: Policy, text: str) -> str:
+    """Name the agent's answer. A served episode ends here, and any other gets `text` back."""
+    if not isinstance(text, str):
+        raise TypeError(f"final_answer takes text, not {type(text).__name__}")
+    if end_with := getattr(policy, "end_with", None):  # only a served agent's policy has it
+        end_with(text)
+    return text
 
 
 class Endpoint:
@@ -58,7 +66,7 @@ class Endpoint:
         self._name, self._session = secrets.token_hex(8), Session(policy)
         self._models, self._names_used = models, set[str]()
         with _starting:
-            self.base_url = f"{_server().url}/episodes/{self._name}/v1"
+            self.base_url = _server().url + _PREFIX.format(name=self._name)
         self.api_key = f"sk-{secrets.token_hex(24)}"
         self._loop, self._task = asyncio.get_running_loop(), asyncio.current_task()
         self._context = contextvars.copy_context()  # it holds the episode's deadlines
@@ -77,15 +85,16 @@ class Endpoint:
         """Run an agent in another process, and return what it prints. No shell is involved."""
         exempt = (os.environ.get("NO_PROXY"), os.environ.get("no_proxy"), "127.0.0.1")
         variables = dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, exempt)))
-        variables |= {"OPENAI_BASE_URL": self.base_url, "OPENAI_API_KEY": self.api_key}
+        for protocol in PROTOCOLS:
+            variables |= protocol.variables(self.base_url, self.api_key)
         return await output_of(command, input, os.environ | variables)
 
-    async def _answer(self, asked: ChatRequest, attempt: Attempt) -> Answer:
+    async def _answer(self, asked: ModelRequest, key: str, may_repeat: bool) -> Answer:
         started = threading.Event()
 
         async def answer() -> Answer:
             started.set()
-            return await self._session.answer(asked, attempt)
+            return await self._session.answer(asked, key, may_repeat)
 
         work = self._context.copy().run(on_loop, self._loop, answer())
         try:
@@ -139,7 +148,7 @@ async def _play(agent: HttpAgent, endpoint: Endpoint, task: Task) -> Outcome:
         raise
     except Exception:
         # A client's exception says only that a request failed, and not whose doing that was.
-        if cause := session.failure or _refusal(session) or session.limit:
+        if cause := session.fault or session.limit:
             raise cause from cause.__cause__
         raise
     finally:
@@ -147,7 +156,7 @@ async def _play(agent: HttpAgent, endpoint: Endpoint, task: Task) -> Outcome:
         session.close()
         if isinstance(session.failure, StopRun):  # however the agent has ended
             raise session.failure
-    if fault := session.failure or _refusal(session):
+    if fault := session.fault:
         raise fault
     if session.limit:
         session.policy.episode.ending = session.limit.ending
@@ -156,22 +165,10 @@ async def _play(agent: HttpAgent, endpoint: Endpoint, task: Task) -> Outcome:
     return outcome
 
 
-def _refusal(session: Session) -> Exception | None:
-    """No score can be trusted if the agent's last request was one that we do not take."""
-    if session.refusal and isinstance(session.refusal.__cause__, PromptTooLong):
-        return session.refusal.__cause__
-    return session.refusal and UserError(f"The endpoint refused a request: {session.refusal}")
-
-
 @cache
 def _server() -> Server:
-    routes = [
-        Route("/episodes/{name}/v1/models", _model_list),
-        *(
-            Route(f"/episodes/{{name}}/v1{path}", partial(_take, path), methods=["POST"])
-            for path in (_CHAT, *_UNSUPPORTED)
-        ),
-    ]
+    routes = model_routes(_PREFIX, lambda request: _of(request)._models.names, _take)
+    routes += [Route(_PREFIX + p, partial(_take, None), methods=["POST"]) for p in _UNSUPPORTED]
     server = Server()
     server.start(application(routes, None))  # each episode has a key of its own
     return server
@@ -184,47 +181,37 @@ def _of(request: Request) -> Endpoint:
     return endpoint
 
 
-def _model_list(request: Request) -> Response:
-    models = _of(request)._models
-    return model_list([POLICY, *sorted(models.policy - {POLICY}), *models.others])
-
-
-async def _take(path: str, request: Request) -> Response:
+async def _take(protocol: type[Protocol] | None, request: Request) -> Response:
     """The model's name is read first, so that a judge is found whatever else it asks for."""
-    endpoint = _of(request)
+    endpoint, path = _of(request), request.url.path.partition("/v1")[2]
     session, models = endpoint._session, endpoint._models
     try:
         try:
             given = parsed(body := await body_of(request), _AnyRequest)
             if not (other := models.others.get(given.model)):
-                asked = _for_the_policy(endpoint, path, given.model, body)
+                if path != "/embeddings":  # that is never the policy's work
+                    endpoint._names_used.add(given.model)
+                    models.check(endpoint._names_used)
+                if not protocol:
+                    raise ApiError(404, _UNSUPPORTED[path])
+                exchange = protocol(body)
         except ApiError as error:
             session.refusal = error
             raise
         if other:
             return cast(Response, await call(other.forward, path, given.model_dump()))
-        return await _complete(endpoint, request, asked)
+        return await _complete(endpoint, request, exchange, digest(path, body))
     except (UserError, InfrastructureError) as error:
         session.fail(error)
         raise ApiError(400 if isinstance(error, UserError) else 502, str(error)) from None
 
 
-def _for_the_policy(endpoint: Endpoint, path: str, model: str, body: bytes) -> ChatRequest:
-    if path != "/embeddings":  # that is never the policy's work
-        endpoint._names_used.add(model)
-        endpoint._models.check(endpoint._names_used)
-    if path in _UNSUPPORTED:
-        raise ApiError(404, _UNSUPPORTED[path])
-    return parsed(body, ChatRequest)
-
-
-async def _complete(endpoint: Endpoint, request: Request, asked: ChatRequest) -> Response:
-    attempt = Attempt(
-        request.headers.get("idempotency-key"),
-        request.headers.get("x-stainless-retry-count", "0") != "0",  # OpenAI's clients send it
-    )
+async def _complete(endpoint: Endpoint, request: Request, exchange: Protocol, key: str) -> Response:
+    own_key = request.headers.get("idempotency-key")
+    is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"  # OpenAI's clients' mark
+    answer = partial(endpoint._answer, exchange.asked, own_key or key, bool(own_key) or is_retry)
     # No text streams out before its step is recorded, so an agent cannot act on an untrained one.
-    response = await respond(request, asked, lambda _: endpoint._answer(asked, attempt))
-    if names := overruled(asked):
+    response = await respond(request, exchange, lambda _: answer())
+    if names := overruled(exchange.asked):
         response.headers["x-apprentice-ignored"] = ", ".join(names)
     return response

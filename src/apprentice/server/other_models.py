@@ -50,6 +50,7 @@ class Models:
         if both := (self.policy | {POLICY}) & set(other_models):
             raise UserError(f"{min(both)!r} cannot be both the policy and one of other_models.")
         self.others = {name: OtherModel(name, target) for name, target in other_models.items()}
+        self.names = [POLICY, *sorted(self.policy - {POLICY}), *self.others]
 
     def check(self, names: Collection[str]) -> None:
         """Of the names that an episode has sent to the policy, a stranger must be the only one."""

@@ -5,28 +5,18 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections import Counter
-from dataclasses import dataclass
 from functools import cache
 
-from apprentice.agents.policy import LimitReached, Policy
-from apprentice.core.seeds import digest
+from apprentice.agents.policy import LimitReached, Policy, PromptTooLong
 from apprentice.episode import Ending
-from apprentice.errors import StopRun, first_line
-from apprentice.server.protocols.chat_completions import Answer, ChatRequest, answer_with
+from apprentice.errors import StopRun, UserError, first_line
+from apprentice.server.neutral import Answer, ModelRequest, answer_with
 from apprentice.server.web import ApiError
 
 log = logging.getLogger(__name__)
 
 _FREE_DISCONNECTS = 8
 """Beyond these they use up turns, or a client that always gives up would never end."""
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """What a request's headers say about whether it has been sent before."""
-
-    idempotency_key: str | None = None
-    is_retry: bool = False
 
 
 class Session:
@@ -44,12 +34,11 @@ class Session:
         self._disconnects = 0
         self._is_closed = False
 
-    async def answer(self, asked: ChatRequest, attempt: Attempt) -> Answer:
-        """A retry gets the reply that was recorded. An equal request without the mark is new."""
+    async def answer(self, asked: ModelRequest, key: str, may_repeat: bool) -> Answer:
+        """A request that is marked as one that `may_repeat` gets the reply recorded for its key."""
         if self._is_closed:
             raise ApiError(404, "This episode has ended.")
-        key = attempt.idempotency_key or digest(asked.model_dump_json())
-        is_repeat = bool(attempt.idempotency_key or attempt.is_retry) and key in self._latest
+        is_repeat = may_repeat and key in self._latest
         if not is_repeat or self._abandoned[key]:
             self._abandoned[key] -= is_repeat
             self._latest[key] = asyncio.create_task(self._act(asked))
@@ -70,12 +59,21 @@ class Session:
         if not isinstance(self.failure, StopRun):
             self.failure = error
 
+    @property
+    def fault(self) -> Exception | None:
+        """No score can be trusted after a failure, or if we did not take the last request."""
+        if self.failure or not self.refusal:
+            return self.failure
+        if isinstance(self.refusal.__cause__, PromptTooLong):
+            return self.refusal.__cause__
+        return UserError(f"The endpoint refused a request: {self.refusal}")
+
     def close(self) -> None:
         self._is_closed = True
         for work in self._work:
             work.cancel()
 
-    async def _act(self, asked: ChatRequest) -> Answer:
+    async def _act(self, asked: ModelRequest) -> Answer:
         try:
             answer = await answer_with(self.policy, asked)
         except asyncio.CancelledError:
@@ -84,9 +82,8 @@ class Session:
             raise
         except LimitReached as limit:
             self.limit = limit
-            code = (
-                "context_length_exceeded" if limit.ending is Ending.OUT_OF_CONTEXT else "max_turns"
-            )
+            is_full = limit.ending is Ending.OUT_OF_CONTEXT
+            code = "context_length_exceeded" if is_full else "max_turns"
             raise ApiError(400, f"The episode is {limit}.".replace("_", " "), code) from None
         except ApiError as error:
             self.refusal = error
@@ -100,14 +97,14 @@ class Session:
         return answer
 
 
-def overruled(asked: ChatRequest) -> list[str]:
+def overruled(asked: ModelRequest) -> list[str]:
     """Settings under which replies would not come from the distribution that is trained."""
     given = {
         "temperature": asked.temperature is not None,
         "top_p": asked.top_p not in (None, 1),
         "seed": asked.seed is not None,
     }
-    names = [name for name, is_given in given.items() if is_given] + asked.penalties()
+    names = [name for name, is_given in given.items() if is_given] + [*asked.penalties]
     for name in names:
         _say_once(name)
     return names

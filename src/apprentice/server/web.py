@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.resources import files
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from starlette.applications import Starlette
@@ -23,6 +23,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from apprentice.errors import UserError
 
+Json = dict[str, Any]
 Body = TypeVar("Body", bound=BaseModel)
 
 MAX_REQUEST_BYTES = 4 * 2**20
@@ -41,7 +42,7 @@ def api_key() -> str | None:
 
 
 class ApiError(Exception):
-    """An error in OpenAI's shape."""
+    """An error in OpenAI's shape, unless the request's protocol has another."""
 
     def __init__(
         self, status: int, message: str, code: str | None = None, param: str | None = None
@@ -51,15 +52,12 @@ class ApiError(Exception):
         self.status = status
         self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
-    def response(self) -> Response:
+    def response(self, request: Request) -> Response:
         headers = {"x-should-retry": "false"}  # another try would fail again, or run tools twice
         if self.status == 401:  # a browser then asks for the key, as the password
             headers["www-authenticate"] = 'Basic realm="Apprentice", charset="UTF-8"'
-        return JSONResponse(self.body, self.status, headers)
-
-
-async def read(request: Request, model: type[Body], if_empty: bytes = b"") -> Body:
-    return parsed(await body_of(request) or if_empty, model)
+        refusal = getattr(request.state, "refusal", None)
+        return JSONResponse(refusal(self) if refusal else self.body, self.status, headers)
 
 
 async def body_of(request: Request) -> bytes:
@@ -98,19 +96,21 @@ def page(package: str) -> list[BaseRoute]:
 
 
 def application(routes: Sequence[BaseRoute], key: str | None) -> Starlette:
-    def explain(_: Request, error: Exception) -> Response:
+    def explain(request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
             error = ApiError(error.status_code, error.detail)
-        return (error if isinstance(error, ApiError) else ApiError(400, str(error))).response()
+        elif isinstance(error, UserError | ClientDisconnect):
+            error = ApiError(400, str(error))
+        elif not isinstance(error, ApiError):
+            error = ApiError(500, f"{type(error).__name__}: the server's log has the cause.")
+        return error.response(request)
 
-    def failed(_: Request, error: Exception) -> Response:
-        return ApiError(500, f"{type(error).__name__}: the server's log has the cause.").response()
-
-    expected = (ApiError, UserError, HTTPException, ClientDisconnect)
+    # Starlette logs only the errors that fall through to the handler for `Exception`.
+    kinds = (ApiError, UserError, HTTPException, ClientDisconnect, Exception)
     return Starlette(
         routes=routes,
         middleware=[Middleware(_Guard, key)],
-        exception_handlers={**dict.fromkeys(expected, explain), Exception: failed},
+        exception_handlers=dict.fromkeys(kinds, explain),
     )
 
 
@@ -124,20 +124,18 @@ class _Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        app = self.app
+        app, request = self.app, Request(scope)
         try:
-            self._check(Request(scope))
+            self._check(request)
         except ApiError as error:
-            app = error.response()
+            app = error.response(request)
         await app(scope, receive, with_headers)
 
     def _check(self, request: Request) -> None:
         headers = request.headers
         # A foreign page can point its own name at this machine. With a key, that gains it nothing.
-        if not self.key and request.url.hostname not in (
-            *_LOOPBACK_NAMES,
-            request.scope["server"][0],
-        ):
+        own_names = (*_LOOPBACK_NAMES, request.scope["server"][0])
+        if not self.key and request.url.hostname not in own_names:
             raise ApiError(403, "Without APPRENTICE_API_KEY, only localhost is served.")
         is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
         is_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"

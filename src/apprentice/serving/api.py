@@ -5,43 +5,27 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import Annotated, Any, Self
+from functools import partial
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.responses import Response
 
 from apprentice.advice import memories
 from apprentice.errors import UserError
 from apprentice.recipe.reopening import overridden, recipe_of
 from apprentice.runs.run import Run
 from apprentice.runs.writer import claimed
-from apprentice.server.completions import model_list, new_id, respond
 from apprentice.server.hosting import on_loop
-from apprentice.server.protocols.chat_completions import ChatRequest
-from apprentice.server.web import api_key, application, read
-from apprentice.serving.inbox_routes import Text, inbox_routes
+from apprentice.server.neutral import Protocol
+from apprentice.server.responding import model_routes, respond
+from apprentice.server.web import api_key, application, body_of
+from apprentice.serving.inbox_routes import inbox_routes
 from apprentice.serving.journal import Journal
 from apprentice.serving.service import Service
 from apprentice.settings import FIXED_BY_TRAINING
 from apprentice.training.setup import ready_to_script, with_model
-
-
-class _Feedback(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    id: str
-    score: Annotated[float, Field(ge=0, le=1)] | None = None
-    answer: Text | None = None
-    user: str | None = None
-
-    @model_validator(mode="after")
-    def _says_something(self) -> Self:
-        if self.score is None and self.answer is None:
-            raise ValueError("Feedback needs a score or an answer.")
-        return self
 
 
 @contextmanager
@@ -91,20 +75,10 @@ def keep_working(service: Service, until: Coroutine[Any, Any, Any]) -> None:
 def api(service: Service) -> Starlette:
     loop = service.rollouts.agents.loop
 
-    async def complete(request: Request) -> Response:
-        asked, name = await read(request, ChatRequest), new_id()
-        return await respond(
-            request, asked, lambda hear: on_loop(loop, service.answer(asked, name, hear)), name
-        )
+    async def take(protocol: type[Protocol], request: Request) -> Response:
+        exchange = protocol(await body_of(request))
+        answer = partial(service.answer, exchange.asked)
+        return await respond(request, exchange, lambda hear: on_loop(loop, answer(hear)))
 
-    async def feedback(request: Request) -> Response:
-        given = await read(request, _Feedback)
-        await on_loop(loop, service.feedback(given.id, given.score, given.answer, given.user))
-        return JSONResponse({"id": given.id})
-
-    routes = [
-        Route("/v1/models", lambda _: model_list(service.names)),
-        Route("/v1/chat/completions", complete, methods=["POST"]),
-        Route("/v1/feedback", feedback, methods=["POST"]),
-    ]
+    routes = model_routes("/v1", lambda _: service.names, take)
     return application([*routes, *inbox_routes(service)], api_key())

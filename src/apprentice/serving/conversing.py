@@ -9,8 +9,7 @@ from apprentice.agents.calling import call
 from apprentice.core.text import plain_text
 from apprentice.episode import Message
 from apprentice.errors import UserError
-from apprentice.server.completions import new_id
-from apprentice.server.protocols.chat_completions import ChatRequest
+from apprentice.server.neutral import ModelRequest
 from apprentice.server.web import ApiError
 from apprentice.serving.service import Service
 
@@ -26,10 +25,9 @@ async def converse(service: Service, bare: bool, task: dict[str, str]) -> None:
             messages = []
         elif line.strip():
             turn = [*messages, {"role": "user", "content": line.strip()}]
-            fields = {"model": service.names[not bare], "messages": turn, "task": task}
+            asked = ModelRequest(service.names[not bare], turn, task=task)
             try:
-                asked = ChatRequest.model_validate(fields)
-                answer = await service.answer(asked, new_id(), print, TERMINAL)
+                answer = await service.answer(asked, print, TERMINAL)
             except (ApiError, UserError) as error:
                 cause = str(error).replace("the request's `task`", "--task NAME=VALUE")
                 print(plain_text(f"Error: {cause}"), file=sys.stderr)

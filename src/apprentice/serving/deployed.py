@@ -24,7 +24,6 @@ from apprentice.core.text import message_text
 from apprentice.episode import Message, Outcome
 from apprentice.errors import BrokenReference
 from apprentice.recipe import Recipe
-from apprentice.server.named_answer import EndsAtAnswer
 from apprentice.serving.answers import Replies
 from apprentice.serving.unknown_answer import STAND_IN, UnknownAnswer
 
@@ -96,10 +95,9 @@ class Deployed:
         self._choose()
         raise _Answered
 
-    def _choose(self) -> bool:
+    def _choose(self) -> None:
         if self.answer is None and not self.unanswered and (reply := self.replies.answer()):
             self.answer, self.reply = reply.text.strip(), reply
-        return self.answer is not None
 
 
 def _is_from_grading(error: BaseException | None) -> bool:
@@ -153,9 +151,8 @@ class _Fields(dict[str, Any]):
         return _Fields(dict(self), self._deployed)
 
     def _standing_in(self, value: Any) -> Any:
-        return (
-            STAND_IN if value is self._deployed.reference and self._deployed.replies.all else value
-        )
+        deployed = self._deployed
+        return STAND_IN if value is deployed.reference and deployed.replies.all else value
 
     def _is_for_grader(self, name: str, reader: FrameType) -> bool:
         """Grading ends the episode here, unless a built-in grader is about to tell the answer."""
@@ -170,7 +167,12 @@ class _Fields(dict[str, Any]):
 
 
 def _names_built_in_grader(frame: FrameType) -> bool:
-    """Whether the running line does. A grader of the user's own must not be entered."""
+    """Whether the running line does.
+
+    In `grade(text, task["answer"])` the reference is read before the call. A user's own grader must
+    not be entered, while a built-in one must be, since only it can tell which reply it was handed.
+    The stand-in learns of either too late, so nothing but the reader's code tells them apart.
+    """
     return any(
         step.argval in _BUILT_IN_GRADERS
         for step in dis.get_instructions(frame.f_code)
@@ -178,20 +180,20 @@ def _names_built_in_grader(frame: FrameType) -> bool:
     )
 
 
-class _Continuing(EndsAtAnswer):
-    """The policy, with the caller's earlier turns in front of every prompt."""
+class _Continuing:
+    """The policy, with the caller's earlier turns in front of every prompt.
+
+    `final_answer` calls its `end_with`.
+    """
 
     def __init__(self, policy: Policy, deployed: Deployed):
-        vars(self).update(_policy=policy, _deployed=deployed)
+        vars(self).update(_policy=policy, _deployed=deployed, end_with=deployed.finish)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._policy, name)
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._policy, name, value)
-
-    def finish(self, answer: str) -> NoReturn:
-        cast(Deployed, self._deployed).finish(answer)
 
     async def act(self, messages: Sequence[Message], **options: Any) -> Reply:
         deployed: Deployed = self._deployed

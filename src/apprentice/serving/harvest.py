@@ -12,7 +12,7 @@ from typing import Any
 
 from apprentice.advice.audiences import EVERYONE, NOBODY, is_known
 from apprentice.advice.memory import Entry, Memory, folded
-from apprentice.advice.policy import ALIKE, recalled_line
+from apprentice.advice.policy import recalled_line
 from apprentice.chat.messages import assistant_message
 from apprentice.core.files import atomically
 from apprentice.core.seeds import digest
@@ -85,13 +85,13 @@ class _Harvest:
         if served.is_private and not self.with_private:
             yield "private", None
             return
-        source = Entry(**served.source) if served.source and served.source["text"] else None
+        source = served.source if served.source and served.source.text else None
         if served.by_expert and not (source or correction):
             audience = served.caller if served.is_private else EVERYONE
             source = self._entry(served.task, reply["content"], audience)
         rests_on = [source, served.place(source)] if source else []
         if correction and served.source and _is_own(served):
-            rests_on = [replace(served.place(Entry(**served.source)), text=correction, id=None)]
+            rests_on = [replace(served.place(served.source), text=correction, id=None)]
         elif correction and source and folded(correction) != folded(source.text):
             # It is a shared entry, on which the expert has the last word.
             correction, rests_on = self.answers.get(served.place(source).subject, source.text), []
@@ -154,18 +154,18 @@ class _Harvest:
 
 def _is_own(served: Served) -> bool:
     """Whether a correction of it goes into its caller's private memory."""
-    return bool(served.source and is_known(served.source["audience"]))
+    return bool(served.source and is_known(served.source.audience))
 
 
 def _recalling(correction: str, source: Entry | None, served: Served) -> list[Message]:
     """The prompt as the corrected memory would give it, or nothing if that is not known."""
+    if served.recalled is None:
+        return []
     prompt = served.messages[:-1]
-    if not served.recalled and any(ALIKE in message["content"] for message in prompt):
-        return []  # format 1 did not keep which entries these were
-    for fields, similarity in served.recalled if source else ():
-        assert source is not None
-        entry = Entry(**fields)
-        if entry.subject == source.subject or folded(source.text) in folded(entry.text):
+    for entry, similarity in served.recalled:
+        if source and (
+            entry.subject == source.subject or folded(source.text) in folded(entry.text)
+        ):
             alike = similarity if (place := served.place(entry)) == entry else 1.0
             mended = f"\n{recalled_line(replace(place, text=correction), alike)}"
             line = f"\n{recalled_line(entry, similarity)}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable
 from dataclasses import replace
 
 from apprentice.advice.experts import Advice, Declined, Question
@@ -34,9 +33,9 @@ class Inbox:
         return advice
 
     def question(self, number: int) -> Asking:
-        if not (asking := self.journal.open_question(number)):
-            raise ApiError(404, _CLOSED)
-        return asking
+        for _, _, asking in self.journal.open_questions(number):
+            return asking
+        raise ApiError(404, _CLOSED)
 
     def answer(self, number: int, advice: Advice) -> None:
         self.journal.answer(number, advice)
@@ -75,9 +74,6 @@ class InboxExpert:
         self._answered: list[int] = []
         self._is_over = False
 
-    def __call__(self, question: Question) -> Awaitable[Advice]:
-        return self._ask(replace(self.about, task=dict(question.task), messages=question.messages))
-
     def release(self, learned: bool) -> None:
         """The episode is over. Its questions stay in the inbox until they are answered."""
         for number in self._answered if learned else ():
@@ -87,7 +83,8 @@ class InboxExpert:
         if self._numbers:
             self.inbox.changed.set()
 
-    async def _ask(self, asking: Asking) -> Advice:
+    async def __call__(self, question: Question) -> Advice:
+        asking = replace(self.about, task=dict(question.task), messages=question.messages)
         number = self.inbox.journal.ask(digest(asking.task, asking.messages), asking)
         if not self._is_over:
             self._numbers.append(number)

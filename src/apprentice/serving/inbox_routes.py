@@ -1,26 +1,28 @@
-"""The expert's page, and the API behind it."""
+"""The expert's page, the API behind it, and callers' feedback, which may open a card there."""
 
 from __future__ import annotations
 
-from dataclasses import asdict
-from typing import Annotated, Any
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field, StrictBool, StringConstraints
+from pydantic import BaseModel, Field, StrictBool, StringConstraints, model_validator
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from apprentice.advice.audiences import EVERYONE, user_of
+from apprentice.advice.memory import Entry
 from apprentice.server.hosting import on_loop
-from apprentice.server.web import page, read
-from apprentice.serving.journal import Asking, Record
+from apprentice.server.web import Json, body_of, page, parsed
+from apprentice.serving.journal import Asking
 from apprentice.serving.service import Service
 
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_Act = Callable[..., Coroutine[Any, Any, Json | None]]
 
 
 class _Advice(BaseModel):
-    answer: Text
+    answer: _Text
     explanation: str = ""
     share: StrictBool | None = None
 
@@ -29,61 +31,65 @@ class _Decline(BaseModel):
     undo_seconds: Annotated[float, Field(ge=0, le=60)] = 0
 
 
+class _Feedback(BaseModel, extra="forbid"):
+    id: str
+    score: Annotated[float, Field(ge=0, le=1)] | None = None
+    answer: _Text | None = None
+    user: str | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.score is None and self.answer is None:
+            raise ValueError("Feedback needs a score or an answer.")
+        return self
+
+
 def inbox_routes(service: Service) -> list[BaseRoute]:
-    loop, inbox = service.rollouts.agents.loop, service.inbox
+    loop, inbox, remembered = service.rollouts.agents.loop, service.inbox, service.remembered
+
+    def action(method: str, path: str, act: _Act, body: type[BaseModel] | None = None) -> Route:
+        """`act` runs on the agents' loop, with the path's number and the body's fields."""
+
+        async def handle(request: Request) -> Response:
+            given = dict(parsed(await body_of(request) or b"{}", body)) if body else {}
+            numbers = (min(n, 2**63 - 1) for n in request.path_params.values())  # SQLite's largest
+            return JSONResponse(await on_loop(loop, act(*numbers, **given)) or {})
+
+        return Route(path, handle, methods=[method])
 
     def questions(_: Request) -> Response:
         cards = [
             {"id": number, "time": time, "waiting": inbox.held[number], **_card(asking)}
             for number, time, asking in service.journal.open_questions()
         ]
-        return JSONResponse(
-            {
-                "models": service.names,
-                "asks": bool(service.recipe.expert),
-                "shares_all": service.remembered.shares_all,
-                "unreviewed": len(service.remembered.unreviewed),
-                "questions": cards,
-            }
-        )
-
-    async def answer(request: Request) -> Response:
-        given = await read(request, _Advice)
-        advice = given.answer, given.explanation.strip(), given.share
-        await on_loop(loop, service.advise(_number(request), *advice))
-        return JSONResponse({})
-
-    async def decline(request: Request) -> Response:
-        given = await read(request, _Decline, if_empty=b"{}")
-        await on_loop(loop, inbox.decline(_number(request), given.undo_seconds))
-        return JSONResponse({})
-
-    async def reopen(request: Request) -> Response:
-        await on_loop(loop, inbox.reopen(_number(request)))
-        return JSONResponse({})
+        agent = {"models": service.names, "asks": bool(service.recipe.expert)}
+        memory = {"shares_all": remembered.shares_all, "unreviewed": len(remembered.unreviewed)}
+        return JSONResponse(agent | memory | {"questions": cards})
 
     def unreviewed(_: Request) -> Response:
-        return JSONResponse({"entries": [_entry(asdict(e)) for e in service.remembered.unreviewed]})
+        return JSONResponse({"entries": [*map(_entry, remembered.unreviewed)]})
 
-    async def share(_: Request) -> Response:
-        return JSONResponse({"shared": await on_loop(loop, service.share_unreviewed())})
+    async def share() -> Json:
+        service.journal.share_unreviewed()
+        return {"shared": await remembered.share_unreviewed()}
+
+    async def feedback(id: str, score: float | None, answer: str | None, user: str | None) -> Json:
+        await service.feedback(id, score, answer, user)
+        return {"id": id}
 
     return [
         Route("/api/questions", questions),
-        Route("/api/questions/{number:int}", answer, methods=["POST"]),
-        Route("/api/questions/{number:int}", decline, methods=["DELETE"]),
-        Route("/api/questions/{number:int}/reopen", reopen, methods=["POST"]),
+        action("POST", "/api/questions/{number:int}", service.advise, _Advice),
+        action("DELETE", "/api/questions/{number:int}", inbox.decline, _Decline),
+        action("POST", "/api/questions/{number:int}/reopen", inbox.reopen),
         Route("/api/unreviewed", unreviewed),
-        Route("/api/unreviewed/share", share, methods=["POST"]),
+        action("POST", "/api/unreviewed/share", share),
+        action("POST", "/v1/feedback", feedback, _Feedback),
         *page("apprentice.serving"),
     ]
 
 
-def _number(request: Request) -> int:
-    return int(min(request.path_params["number"], 2**63 - 1))  # SQLite's largest
-
-
-def _card(asking: Asking) -> dict[str, Any]:
+def _card(asking: Asking) -> Json:
     return {
         "user": user_of(asking.caller),
         "messages": asking.messages,
@@ -93,6 +99,6 @@ def _card(asking: Asking) -> dict[str, Any]:
     }
 
 
-def _entry(entry: Record) -> dict[str, Any]:
-    shown = {name: entry[name] for name in ("id", "kind", "question", "text")}
-    return shown | {"shared": entry["audience"] == EVERYONE}
+def _entry(entry: Entry) -> Json:
+    shown = {name: getattr(entry, name) for name in ("id", "kind", "question", "text")}
+    return shown | {"shared": entry.audience == EVERYONE}

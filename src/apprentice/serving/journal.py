@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from apprentice.advice.audiences import NOBODY, UNREVIEWED, is_known, user_of
 from apprentice.advice.experts import Advice
 from apprentice.advice.memory import Entry, folded
@@ -18,16 +20,9 @@ from apprentice.chat.messages import ToolSchema
 from apprentice.core.redaction import redacted
 from apprentice.episode import Message
 from apprentice.errors import UserError, first_line
-from apprentice.serving.journal_format import bring_up_to_date
+from apprentice.serving.journal_format import bring_up_to_date, reply_fields
 
-Record = dict[str, Any]
-"""The fields of an entry of the memory."""
-
-_IS_OPEN = "answer IS NULL AND NOT declined"
-_TEXTS = {
-    "questions": "asking, answer, explanation",
-    "replies": "served, correction",
-}
+_TEXTS = {"questions": "asking, answer, explanation", "replies": "served, correction"}
 
 
 @dataclass(frozen=True)
@@ -38,14 +33,14 @@ class Asking:
     messages: list[Message]
     tools: list[ToolSchema]
     caller: str = NOBODY
-    recalled: list[tuple[Record, float]] = field(default_factory=list)
+    recalled: list[tuple[Entry, float]] = field(default_factory=list)
     follows_turns: bool = False
     """The caller sent messages before the question."""
-    disputed: Record | None = None
+    disputed: Entry | None = None
     """The shared entry that the caller has corrected."""
     proposed: str = ""
     """What the caller would have it say."""
-    place: Record | None = None
+    place: Entry | None = None
     """The entry that the expert's word goes to: the disputed one, if it has the same question."""
     has_own_fields: bool = False
     """The caller sent fields of the task, other than its stream and scope."""
@@ -64,8 +59,9 @@ class Served:
     caller: str = NOBODY
     is_private: bool = False
     """It holds an answer or a lesson that was not shared."""
-    recalled: list[tuple[Record, float]] = field(default_factory=list)
-    source: Record | None = None
+    recalled: list[tuple[Entry, float]] | None = field(default_factory=list)
+    """None if the prompt holds entries of which there is no record."""
+    source: Entry | None = None
     """The entry that holds the reply's answer. With no text, the place for one."""
     advice: list[str] = field(default_factory=list)
     """All that the expert answered on the way."""
@@ -77,6 +73,9 @@ class Served:
         """The entry that would give the source's answer to the question that was asked."""
         is_same = folded(self.question) in ("", folded(source.question))
         return source if is_same else replace(source, question=self.question, id=None)
+
+
+_ASKING, _SERVED = TypeAdapter(Asking), TypeAdapter(Served)
 
 
 class Journal:
@@ -107,13 +106,10 @@ class Journal:
         self._rows("DELETE FROM questions WHERE key = ? AND answer IS NULL", reply_id)
         self._insert(reply_id, asking)
 
-    def open_questions(self) -> list[tuple[int, str, Asking]]:
-        rows = self._rows(f"SELECT id, time, asking, caller FROM questions WHERE {_IS_OPEN}")
+    def open_questions(self, only: int | None = None) -> list[tuple[int, str, Asking]]:
+        query = "SELECT id, time, asking, caller FROM questions WHERE id = coalesce(?, id)"
+        rows = self._rows(f"{query} AND answer IS NULL AND NOT declined", only)
         return [(number, time, _asking(*stored)) for number, time, *stored in rows]
-
-    def open_question(self, number: int) -> Asking | None:
-        query = f"SELECT asking, caller FROM questions WHERE id = ? AND {_IS_OPEN}"
-        return next((_asking(*row) for row in self._rows(query, number)), None)
 
     def answer(self, number: int, advice: Advice) -> None:
         query = "UPDATE questions SET answer = ?, explanation = ?, shared = ? WHERE id = ?"
@@ -204,11 +200,11 @@ class Journal:
 
 def _asking(text: str, caller: str) -> Asking:
     """The caller has a column of its own, since redaction could give two callers one name."""
-    return Asking(**json.loads(text) | {"caller": caller})
+    return _ASKING.validate_python(json.loads(text) | {"caller": caller})
 
 
 def _served(text: str, caller: str) -> Served:
-    return Served(**{"is_private": caller == UNREVIEWED} | json.loads(text) | {"caller": caller})
+    return _SERVED.validate_python(reply_fields(text, caller) | {"caller": caller})
 
 
 def _now() -> str:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
 from pathlib import Path
+from typing import Any
 
 from apprentice.advice.audiences import NOBODY, UNREVIEWED
 from apprentice.advice.policy import ALIKE
@@ -46,3 +48,9 @@ def bring_up_to_date(db: sqlite3.Connection, file: Path) -> None:
     db.execute("PRAGMA journal_mode = WAL")
     for reached, script in enumerate(_MIGRATIONS[found:], found + 1):
         db.executescript(f"BEGIN IMMEDIATE; {script} PRAGMA user_version = {reached}; COMMIT;")
+
+
+def reply_fields(stored: str, caller: str) -> dict[str, Any]:
+    """Format 1 kept neither whether a reply is private, nor which entries it had recalled."""
+    recalled: list[object] | None = None if ALIKE in stored else []
+    return {"is_private": caller == UNREVIEWED, "recalled": recalled, **json.loads(stored)}

@@ -7,21 +7,17 @@ import random
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.core.seeds import seed_for
 from apprentice.episode import Step
-from apprentice.server.completions import Listener
-from apprentice.server.protocols.chat_completions import ChatRequest
+from apprentice.server.neutral import Listener, ModelRequest
 from apprentice.training.rollouts import Rollouts
 
 _COLDEST = 1e-3
 """Below this temperature the likeliest token is taken, since dividing by it would overflow."""
 
 
-def speaker_for(
-    rollouts: Rollouts, asked: ChatRequest | None, hear: Listener | None = None
-) -> Speaker:
-    options = {"temperature", "top_p", "seed"}
-    given = asked.model_dump(include=options, exclude_none=True) if asked else {}
-    temperature = given.get("temperature", rollouts.recipe.eval_temperature)
-    seed, heard = given.get("seed", random.getrandbits(63)), 0
+def speaker_for(rollouts: Rollouts, asked: ModelRequest, hear: Listener | None = None) -> Speaker:
+    usual = rollouts.recipe.eval_temperature
+    temperature = usual if asked.temperature is None else asked.temperature
+    seed, heard = random.getrandbits(63) if asked.seed is None else asked.seed, 0
 
     async def speak(turn: Turn) -> Step:
         def on_token(ids: list[int]) -> None:
@@ -37,7 +33,7 @@ def speaker_for(
             temperature if temperature >= _COLDEST else 0.0,
             seed_for(seed, turn.index),
             longest=turn.steering.max_tokens,
-            top_p=given.get("top_p", 1.0),
+            top_p=1.0 if asked.top_p is None else asked.top_p,
             on_token=on_token,
         )
 

@@ -108,8 +108,7 @@ class ServedMemory:
             await self.store([replace(entry, text=text, corrected=False)], caller, overrules=True)
 
     async def share_unreviewed(self) -> int:
-        count = await self._change(Memory.share_unreviewed) if self._memory else 0
-        return count
+        return await self._change(Memory.share_unreviewed) if self._memory else 0
 
     async def _change(self, change: Callable[[Memory], T]) -> T:
         def saving() -> T:

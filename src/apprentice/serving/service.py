@@ -7,7 +7,7 @@ import logging
 import random
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from apprentice.advice.audiences import EVERYONE, UNREVIEWED, caller_named, is_known
@@ -22,8 +22,7 @@ from apprentice.recipe import Recipe
 from apprentice.rollouts.episode import run_episode
 from apprentice.rollouts.scripts import asking
 from apprentice.runs.run import Run
-from apprentice.server.completions import Listener
-from apprentice.server.protocols.chat_completions import Answer, ChatRequest, answer_with
+from apprentice.server.neutral import Answer, Listener, ModelRequest, answer_with
 from apprentice.server.web import ApiError
 from apprentice.serving.answers import CANNOT_ANSWER, fewest_attempts
 from apprentice.serving.deployed import Deployed
@@ -56,20 +55,19 @@ class Service:
         seen = run.evaluation("before") if run.evaluation_file("before").exists() else []
         self._fewest_attempts = fewest_attempts(seen)
 
-    async def answer(
-        self, asked: ChatRequest, reply_id: str, hear: Listener, caller: str | None = None
-    ) -> Answer:
+    async def answer(self, asked: ModelRequest, hear: Listener, caller: str = "") -> Answer:
         if asked.model not in self.names:
             message = f"There is no model {asked.model!r}. Choose {' or '.join(self.names)}."
             raise ApiError(404, message, "model_not_found", "model")
         is_agent, caller = asked.model == self.names[1], caller or caller_named(asked.user)
         others = ("tools", "stop") if is_agent else ("task",)
-        for name in (*asked.penalties(), *(name for name in others if getattr(asked, name))):
+        for name in (*asked.penalties, *(name for name in others if getattr(asked, name))):
             raise ApiError(400, f"{name} is not supported by {asked.model}.", param=name)
         work = self._as_agent(asked, caller) if is_agent else self._as_model(asked, hear)
         answer, served = await work
         if self._records:
-            await asyncio.to_thread(self.journal.record, reply_id, replace(served, caller=caller))
+            served = replace(served, caller=caller)
+            await asyncio.to_thread(self.journal.record, asked.reply_id, served)
         return answer
 
     async def feedback(
@@ -79,33 +77,27 @@ class Service:
         if not served or (user and caller_named(user) != served.caller):
             raise ApiError(404, f"No reply with the id {reply_id!r} is on record.", param="id")
         self.journal.rate(reply_id, score, correction)
-        if (
-            served.task and "answer" not in served.task
-        ):  # the bare model's, which had no use for one
+        if served.task and "answer" not in served.task:  # the bare model had no use for one
             task = await self._task(next(iter(served.task.values())), {})
             self.journal.record(reply_id, replace(served, task=task))
         if not (correction and served.source and self.memory):
             return
-        entry = served.place(Entry(**served.source))
+        entry = served.place(served.source)
         if entry.audience == served.caller and is_known(served.caller):
             await self.remembered.correct(entry, correction, served.caller)
         elif entry.audience == EVERYONE and folded(correction) != folded(entry.text):
-            card = Asking(served.task, served.messages, [], served.caller, served.recalled)
-            card = replace(card, disputed=served.source, proposed=correction, place=asdict(entry))
+            card = Asking(served.task, served.messages, [], served.caller, served.recalled or [])
+            card = replace(card, disputed=served.source, proposed=correction, place=entry)
             self.journal.dispute(reply_id, card)
 
     async def advise(self, number: int, answer: str, explanation: str, share: bool | None) -> None:
         """The expert's word on a shared entry is for all, unless they say that it is not."""
         question = self.inbox.question(number)
         share = bool(question.disputed) if share is None else share
-        advice = Advice(answer, explanation, share or self.remembered.shares_all)
+        advice = Advice(answer, explanation.strip(), share or self.remembered.shares_all)
         self.inbox.answer(number, advice)
         if question.disputed:
             await self._learn(question, advice)
-
-    async def share_unreviewed(self) -> int:
-        self.journal.share_unreviewed()
-        return await self.remembered.share_unreviewed()
 
     async def learn_from_late_answers(self) -> None:
         """For ever: take in the advice whose callers had gone when it came."""
@@ -123,7 +115,7 @@ class Service:
                         )
             await self.inbox.changed.wait()
 
-    async def _as_model(self, asked: ChatRequest, hear: Listener) -> tuple[Answer, Served]:
+    async def _as_model(self, asked: ModelRequest, hear: Listener) -> tuple[Answer, Served]:
         rollouts, episode = self.rollouts, Episode("")
         speaker = speaker_for(rollouts, asked, hear if asked.stream else None)
         room = rollouts.max_prompt_tokens
@@ -132,27 +124,27 @@ class Service:
             tool_call["id"] = f"{random.getrandbits(36):09x}"
         question, *later = episode.messages[:-1]
         task = {} if later else {self.recipe.question_field: question["content"]}
-        return answer, Served(task, episode.messages, asked.offered())
+        return answer, Served(task, episode.messages, asked.offered)
 
-    async def _as_agent(self, asked: ChatRequest, caller: str) -> tuple[Answer, Served]:
-        *earlier, question = asked.conversation()
+    async def _as_agent(self, asked: ModelRequest, caller: str) -> tuple[Answer, Served]:
+        *earlier, question = asked.messages
         if question["role"] != "user":
             raise ApiError(400, "The last message must be the user's.", param="messages")
-        task = await self._task(question["content"], asked.task or {})
+        task = await self._task(question["content"], asked.task)
         agent = Deployed(self.recipe, earlier, self._fewest_attempts)
         speak, learned = speaker_for(self.rollouts, asked), False
-        fields = set(asked.task or ()) - {self.recipe.stream_field, self.recipe.memory_scope}
+        fields = set(asked.task) - {self.recipe.stream_field, self.recipe.memory_scope}
         about = Asking({}, [], agent.tools, caller, follows_turns=bool(earlier))
         about = replace(about, has_own_fields=bool(fields))
         inbox = InboxExpert(self.inbox, about)
         visit = await self._visit(task, self._expert or inbox, caller)
-        about.recalled.extend((asdict(entry), alike) for entry, alike in visit.recalled)
+        about.recalled.extend(visit.recalled)
         turns: list[tuple[Turn, Step]] = []
 
         async def speaker(turn: Turn) -> Step:
             if not turn.uses_turn:
                 return await speak(turn)
-            longest = asked.steering().max_tokens or turn.steering.max_tokens
+            longest = asked.max_tokens or turn.steering.max_tokens
             step = await speak(replace(turn, steering=replace(turn.steering, max_tokens=longest)))
             turns.append((turn, step))
             return step
@@ -188,7 +180,7 @@ class Service:
             by_expert=any(consultation.is_final for consultation in episode.consultations),
             is_private=visit.is_private,
             recalled=about.recalled,
-            source=asdict(source) if source else None,
+            source=source,
             advice=[advice.answer for advice in visit.advice],
             question=visit.place.question if self.memory else "",
             shares_all=visit.shares_all,
@@ -225,9 +217,9 @@ class Service:
             return
         if question.place:
             audience = EVERYONE if advice.share else question.caller
-            entry = replace(Entry(**question.place), audience=audience)
+            entry = replace(question.place, audience=audience)
             return await self.remembered.correct(entry, advice.answer, question.caller)
-        ask, reflect = asking(self.rollouts.chat), speaker_for(self.rollouts, None)
+        ask, reflect = asking(self.rollouts.chat), speaker_for(self.rollouts, ModelRequest("", []))
 
         async def agent(policy: Policy, _: object) -> float:
             await policy.act(deepcopy(question.messages), tools=question.tools)

@@ -20,9 +20,9 @@ from starlette.routing import Route
 from apprentice.core.seeds import digest
 from apprentice.runs.episode_files import parse_episode
 from apprentice.runs.run import Run
-from apprentice.server.web import ApiError, api_key, application, page
+from apprentice.server.web import ApiError, Json, api_key, application, page
 from apprentice.viewer.browsing import Filter, Place, lines_of, search
-from apprentice.viewer.transcripts import Json, headline, transcript
+from apprentice.viewer.transcripts import headline, transcript
 
 _STAGES = ("untrained", "before", "after")
 

@@ -12,10 +12,10 @@ from tokenizers import Tokenizer
 
 from apprentice.chat.messages import assistant_message, shorten
 from apprentice.episode import REFLECTION, Episode, Message, Step, shared_length
+from apprentice.server.web import Json
 from apprentice.viewer.authors import Authors
 from apprentice.viewer.episode_texts import advantage, facts, own_message, rewards, turn
 
-Json = dict[str, Any]
 Decode = Callable[[list[int]], str]
 
 _LONGEST_TEXT = 20_000

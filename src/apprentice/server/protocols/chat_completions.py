@@ -1,21 +1,19 @@
-"""OpenAI's chat completion request, and the reply to it."""
+"""OpenAI's chat completions."""
 
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+import time
+import uuid
+from collections.abc import AsyncIterator
+from typing import Annotated, Any, Literal
 
-from jinja2 import TemplateError
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, Field, JsonValue
 
-from apprentice.agents.policy import Policy, PromptTooLong
-from apprentice.chat.messages import ToolSchema
-from apprentice.chat.openai_layout import from_openai
-from apprentice.chat.steering import Steering
-from apprentice.episode import Message
-from apprentice.errors import first_line
-from apprentice.server.web import ApiError
+from apprentice.chat.normalising import normalized
+from apprentice.chat.openai_layout import to_openai
+from apprentice.server.neutral import Answer, ModelRequest, Protocol
+from apprentice.server.web import ApiError, Json, parsed
 
 _Stop = Annotated[str, Field(min_length=1, max_length=256)]
 
@@ -26,14 +24,9 @@ _UNSUPPORTED: dict[str, object] = {
     **dict.fromkeys(("logprobs", "functions", "audio", "web_search_options")),
 }
 """Each with its one harmless value. Ignoring another would give the caller the wrong thing."""
-PENALTIES = (
-    "frequency_penalty",
-    "presence_penalty",
-    "logit_bias",
-    "top_k",
-    "min_p",
-    "repetition_penalty",
-)
+_PENALTIES = "frequency_penalty presence_penalty logit_bias top_k min_p repetition_penalty".split()
+_NO_PENALTY = {"repetition_penalty": 1, "top_k": -1}
+_AS_THEY_ARE = {"model", "temperature", "top_p", "seed", "stream", "user", "task"}
 
 
 class _Call(BaseModel):
@@ -72,9 +65,7 @@ class _StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
-class ChatRequest(BaseModel):
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
-
+class _Body(BaseModel, extra="allow", allow_inf_nan=False):
     model: str = ""
     messages: Annotated[list[_Message], Field(min_length=1)]
     tools: list[_Tool] | None = None
@@ -89,66 +80,88 @@ class ChatRequest(BaseModel):
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     user: Annotated[str, Field(max_length=1000)] | None = None
-    """Who calls. What the expert tells one user is recalled for that user."""
     task: dict[str, Any] | None = None
-    """Ours: further fields for the served agent's task."""
-
-    @model_validator(mode="after")
-    def _can_be_honoured(self) -> Self:
-        for name, harmless in _UNSUPPORTED.items():
-            if (value := getattr(self, name, None)) and value != harmless:
-                raise ValueError(f"{name}={json.dumps(value):.80} is not supported.")
-        names = [tool.function.name for tool in self.tools or []]
-        if self.tool_choice == "required" and not names:
-            raise ValueError("tool_choice needs tools.")
-        if isinstance(self.tool_choice, _Tool) and self.tool_choice.function.name not in names:
-            raise ValueError("tool_choice names a function that is not among the tools.")
-        self.conversation()
-        return self
-
-    def conversation(self) -> list[Message]:
-        given = (message.model_dump() for message in self.messages)
-        return from_openai(m | {"content": m["content"] or ""} for m in given)
-
-    def offered(self) -> list[ToolSchema]:
-        tools = [] if self.tool_choice == "none" else self.tools or []
-        return [tool.model_dump(exclude_none=True) for tool in tools]
-
-    def steering(self) -> Steering:
-        tools = self.tools or [] if self.tool_choice == "required" else [self.tool_choice]
-        return Steering(
-            self.max_completion_tokens or self.max_tokens,
-            [self.stop] if isinstance(self.stop, str) else self.stop or [],
-            [tool.function.name for tool in tools if isinstance(tool, _Tool)],
-            checks_calls=False,
-        )
-
-    def penalties(self) -> list[str]:
-        neutral = {"repetition_penalty": 1, "top_k": -1}
-        return [n for n in PENALTIES if getattr(self, n, None) not in (None, 0, {}, neutral.get(n))]
 
 
-@dataclass(frozen=True)
-class Answer:
-    message: Message
-    cut_off: bool
-    prompt_tokens: int
-    completion_tokens: int
+class ChatCompletions(Protocol):
+    path = "/chat/completions"
+
+    def __init__(self, body: bytes):
+        given = parsed(body, _Body)
+        try:
+            self.asked = asked = _neutral(given)
+        except ValueError as error:
+            raise ApiError(400, str(error)) from None
+        self._head = {"id": asked.reply_id, "created": int(time.time()), "model": asked.model}
+        self._streams_usage = given.stream_options and given.stream_options.include_usage
+
+    def whole(self, answer: Answer) -> Json:
+        choice = _choice(finish_reason=_finish_reason(answer), message=to_openai(answer.message))
+        return self._head | {"object": "chat.completion", **choice, "usage": _usage(answer)}
+
+    async def streamed(self, parts: AsyncIterator[str | Answer]) -> AsyncIterator[str]:
+        head = self._head | {"object": "chat.completion.chunk"}
+        try:
+            async for chunk in self._chunks(parts):
+                yield f"data: {json.dumps(head | chunk)}\n\n"
+        except ApiError as error:
+            yield f"data: {json.dumps(error.body)}\n\n"
+        yield "data: [DONE]\n\n"
+
+    @staticmethod
+    def variables(base_url: str, api_key: str) -> dict[str, str]:
+        return {"OPENAI_BASE_URL": base_url, "OPENAI_API_KEY": api_key}
+
+    async def _chunks(self, parts: AsyncIterator[str | Answer]) -> AsyncIterator[Json]:
+        yield _choice(delta={"role": "assistant", "content": ""})
+        sent = 0
+        while isinstance(part := await anext(parts), str):
+            yield _choice(delta={"content": part})
+            sent += len(part)
+        rest = to_openai(part.message) | {"role": None, "content": part.message["content"][sent:]}
+        for index, call in enumerate(rest.get("tool_calls") or []):
+            call["index"] = index
+        yield _choice(delta={key: value for key, value in rest.items() if value})
+        yield _choice(delta={}, finish_reason=_finish_reason(part))
+        if self._streams_usage:
+            yield {"choices": [], "usage": _usage(part)}
 
 
-async def answer_with(policy: Policy, asked: ChatRequest) -> Answer:
-    """One step. A malformed call comes back as the text that the model wrote."""
-    try:
-        reply = await policy.act(
-            asked.conversation(), tools=asked.offered(), steering=asked.steering()
-        )
-    except PromptTooLong as error:
-        message = f"The conversation is too long: {error}."
-        raise ApiError(400, message, "context_length_exceeded", "messages") from error
-    except TemplateError as error:
-        message = f"The model's chat template refuses these messages: {first_line(error)}"
-        raise ApiError(400, message, param="messages") from None
-    said, step = dict(reply.message), reply.step
-    if asked.parallel_tool_calls is False and "tool_calls" in said:
-        said["tool_calls"] = said["tool_calls"][:1]
-    return Answer(said, reply.cut_off, len(step.prompt_ids), len(step.action_ids))
+def _neutral(given: _Body) -> ModelRequest:
+    for name, harmless in _UNSUPPORTED.items():
+        if (value := getattr(given, name, None)) and value != harmless:
+            raise ValueError(f"{name}={json.dumps(value):.80} is not supported.")
+    tools, choice = given.tools or [], given.tool_choice
+    names = [tool.function.name for tool in tools]
+    if choice == "required" and not names:
+        raise ValueError("tool_choice needs tools.")
+    if isinstance(choice, _Tool) and choice.function.name not in names:
+        raise ValueError("tool_choice names a function that is not among the tools.")
+    named = [choice.function.name] if isinstance(choice, _Tool) else []
+    penalties = ((name, getattr(given, name, None)) for name in _PENALTIES)
+    return ModelRequest(
+        messages=normalized(m.model_dump() | {"content": m.content or ""} for m in given.messages),
+        tools=[tool.model_dump(exclude_none=True) for tool in tools],
+        must_call=names if choice == "required" else named,
+        most_calls=0 if choice == "none" else 1 if given.parallel_tool_calls is False else None,
+        max_tokens=given.max_completion_tokens or given.max_tokens,
+        stop=[given.stop] if isinstance(given.stop, str) else given.stop or [],
+        penalties=[n for n, value in penalties if value not in (None, 0, {}, _NO_PENALTY.get(n))],
+        reply_id=f"chatcmpl-{uuid.uuid4().hex}",
+        **given.model_dump(include=_AS_THEY_ARE, exclude_none=True),
+    )
+
+
+def _choice(**fields: Any) -> Json:
+    return {"choices": [{"index": 0, "logprobs": None, "finish_reason": None} | fields]}
+
+
+def _finish_reason(answer: Answer) -> str:
+    if answer.cut_off:  # also between two calls, where those before it are whole
+        return "length"
+    return "tool_calls" if "tool_calls" in answer.message else "stop"
+
+
+def _usage(answer: Answer) -> Json:
+    counts = {"prompt_tokens": answer.prompt_tokens, "completion_tokens": answer.completion_tokens}
+    return counts | {"total_tokens": sum(counts.values())}
