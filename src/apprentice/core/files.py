@@ -40,6 +40,15 @@ def explaining_a_full_disk(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
+def explaining_damage(where: str | Path) -> Iterator[None]:
+    """Around the parsing of stored JSON, which may be gone, be cut short or have another shape."""
+    try:
+        yield
+    except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UserError(f"{where} is damaged ({type(error).__name__}: {error}).") from None
+
+
+@contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Yields a place to write a file or folder, which then becomes `path` in one step."""
     partial = partial_path(path)

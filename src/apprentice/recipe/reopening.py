@@ -11,9 +11,8 @@ from apprentice.errors import UserError
 from apprentice.recipe.description import describe
 from apprentice.recipe.file import built_in, load_recipe
 from apprentice.recipe.recipe import Recipe
-from apprentice.runs.moving import is_gone
+from apprentice.runs.info import is_gone, warn_of_changes
 from apprentice.runs.run import Run
-from apprentice.runs.writer import warn_of_changes
 from apprentice.settings import FIXED_BY_TRAINING
 from apprentice.tasks import Splits
 
@@ -85,5 +84,5 @@ def as_trained(
         and now["eval_tasks"] != then["eval_tasks"]
     ):
         log.warning("These are not the evaluation tasks that the run's summary was scored on.")
-    warn_of_changes(run, describe(recipe, run.path), given=overrides.keys())
+    warn_of_changes(run.info, describe(recipe, run.path), given=overrides.keys())
     return recipe, splits

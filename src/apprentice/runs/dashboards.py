@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -30,23 +30,19 @@ def scalars(row: Row) -> dict[str, float]:
     return flat
 
 
-class TensorBoard:
+def _tensorboard(run: Run) -> Callable[[Row], None]:
     """It begins as a copy of `metrics.jsonl`, so a resume leaves no update in it twice."""
+    remove(run.tensorboard_folder)
+    run.tensorboard_folder.mkdir()
+    path = run.tensorboard_folder / f"events.out.tfevents.{time.time_ns()}"
 
-    def __init__(self, run: Run):
-        remove(run.tensorboard_folder)
-        run.tensorboard_folder.mkdir()
-        self._file = run.tensorboard_folder / f"events.out.tfevents.{time.time_ns()}"
-        self._write([Event(wall_time=time.time(), file_version="brain.Event:2")])
-        self._write(map(_event, run.metrics))
-
-    def add(self, row: Row) -> None:
-        self._write([_event(row)])
-
-    def _write(self, events: Iterable[Any]) -> None:
-        with self._file.open("ab") as file:
+    def write(*events: Any) -> None:
+        with path.open("ab") as file:
             for event in events:
                 RecordWriter(file).write(event.SerializeToString())
+
+    write(Event(wall_time=time.time(), file_version="brain.Event:2"), *map(_event, run.metrics))
+    return lambda row: write(_event(row))
 
 
 def _event(row: Row) -> Any:
@@ -57,7 +53,7 @@ def _event(row: Row) -> Any:
 @contextmanager
 def dashboards(run: Run, wandb_project: str | None) -> Iterator[list[Callable[[Row], None]]]:
     """Functions that each take an update's metrics."""
-    local = TensorBoard(run).add
+    local = _tensorboard(run)
     with _weights_and_biases(wandb_project, run) if wandb_project else nullcontext() as remote:
         yield [local, remote] if remote else [local]
 

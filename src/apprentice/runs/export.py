@@ -17,12 +17,18 @@ from apprentice.engine.weights.loading import fingerprint, load_chat, load_confi
 from apprentice.engine.weights.roles import RoleAdapters
 from apprentice.errors import UserError
 from apprentice.runs import checkpoints
-from apprentice.runs.run import Run
+from apprentice.runs.folder import RunFolder
 
 
 @torch.no_grad()
 def export(
-    run: Run, folder: Path, *, best: bool, adapter: bool, role: str | None, base: str | Path | None
+    run: RunFolder,
+    folder: Path,
+    *,
+    best: bool,
+    adapter: bool,
+    role: str | None,
+    base: str | Path | None,
 ) -> Path:
     folder = folder.resolve()
     settings = run.info["settings"] | ({"model": str(base)} if base else {})

@@ -3,35 +3,94 @@
 from __future__ import annotations
 
 import hashlib
+import json
+import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from apprentice.core.files import partial_path, remove, write_json
 from apprentice.episode import TaskId
+from apprentice.errors import UserError
+from apprentice.runs.folder import ReadTasks, RunFolder, read_json
+from apprentice.runs.info import relocated
 from apprentice.settings import Settings
+from apprentice.tasks.identity import telling_apart
 from apprentice.tasks.order import shuffled
-from apprentice.tasks.splits import Sides, part, sample_name
+from apprentice.tasks.splits import Sides, Splits, part, sample_name
 from apprentice.tasks.streams import by_stream
 from apprentice.tasks.task import Task
+
+log = logging.getLogger(__name__)
 
 _DEEPEST_RECIPE = 4
 
 
-def upgraded(info: dict[str, Any], folder: Path) -> dict[str, Any]:
-    defaults = Settings(model="any").model_dump(mode="json", exclude={"expert"})
-    return info | {
-        "folder": str(_first_place(info, folder)),
-        "code": None,
-        "set_from_python": [],
-        "settings": defaults | info["settings"],
-    }
+class Format1(RunFolder):
+    """It infers only what the folder lacks, and so stays right once the run has been resumed."""
+
+    @property
+    def info(self) -> dict[str, Any]:
+        if (info := read_json(self.info_file))["format"] == 1:
+            defaults = Settings(model="any").model_dump(mode="json", exclude={"expert"})
+            info["settings"] = defaults | info["settings"]
+            info.update(folder=str(_first_place(info, self.path)), code=None, set_from_python=[])
+        return relocated(info, self.path)
+
+    @property
+    def validations(self) -> dict[int, list[float | None]]:
+        """Only their means were kept."""
+        rows = (row for row in self.metrics if "validation" in row)
+        return super().validations or {row["update"]: [row["validation"]] for row in rows}
+
+    def sides(self, read: ReadTasks) -> Sides:
+        return self.recorded_sides if self.split_file.exists() else _sides(self.info, *read(False))
+
+    def sides_to_hand_on(self, sources: Any, reader: Any) -> Sides:
+        if self.split_file.exists():
+            return self.recorded_sides
+        info = self.info
+        for candidate in filter(None, (sources, info["sources"].get("tasks"))):
+            with suppress(UserError):
+                tasks = Task.read(candidate, reader, ids_in_any_case=False)
+                sides = _sides(info, tasks, None)
+                held_out, rest = part(tasks, sides.held_out)
+                found = Splits(rest, [], [], []).fingerprints()
+                if found["tasks"] == info["fingerprints"]["tasks"]:
+                    count = len(trained := part(rest, sides.validation)[1])
+                    keys = telling_apart([*trained, *held_out])[1]
+                    return Sides(trained_keys=keys[:count], held_out_keys=keys[count:])
+        log.warning(
+            f"The tasks that {self.path} was trained on cannot be found, "
+            "so some may now be held out."
+        )
+        return Sides()
+
+    def check_order(self, validation: list[Task]) -> None:
+        """It recorded neither its validation tasks nor the order that they followed from."""
+        if (held_out := {task.id for task in validation}) and not self.split_file.exists():
+            files = (self.episodes_file(row["update"]).read_bytes() for row in self.metrics)
+            if any(json.loads(e)["task_id"] in held_out for f in files for e in f.splitlines()):
+                raise UserError(
+                    f"{self.path} cannot resume: its tasks are in another order. Restore it."
+                )
+
+    def upgrade(self) -> None:
+        if validations := self.validations:
+            write_json(self.validations_file, validations)
+        remove(imitation := self.path / "imitation.safetensors")
+        remove(partial_path(imitation))
 
 
-def validations(metrics: list[dict[str, Any]]) -> dict[int, list[float | None]]:
-    """Only their means were kept."""
-    return {row["update"]: [row["validation"]] for row in metrics if "validation" in row}
+def upgraded_episode(record: dict[str, Any]) -> dict[str, Any]:
+    """A resumed run keeps its earlier episode files, so each record is judged by its own fields."""
+    if "blame" in record:
+        return record
+    steps = [step | {"malformed": 0, "message": None, "place": 0} for step in record["steps"]]
+    return record | {"steps": steps, "error_type": "", "blame": None}
 
 
-def sides(info: dict[str, Any], tasks: list[Task], eval_tasks: list[Task] | None) -> Sides:
+def _sides(info: dict[str, Any], tasks: list[Task], eval_tasks: list[Task] | None) -> Sides:
     """They were not recorded. They followed from the seed and the order of the tasks."""
     settings = Settings(**{k: v for k, v in info["settings"].items() if k in Settings.model_fields})
     held_out = []

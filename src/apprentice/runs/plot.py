@@ -33,35 +33,25 @@ def _picture(file: Path, xlabel: str, ylabel: str) -> Iterator[Axes]:
 
 
 def plot_learning_curve(run: Run) -> None:
-    with _picture(run.plot_file, "update", "mean per episode") as axes:
-        _draw_learning_curve(axes, run)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-
-
-def _draw_learning_curve(axes: Axes, run: Run) -> None:
     metrics, summary = run.metrics, run.summary
     rows = [{"update": 0, "validation": summary["before"].get("validation")}, *metrics]
-    for key, label, style in (
-        ("reward", "training reward", {"color": "0.7", "linewidth": 1}),
-        ("outcome", "training outcome", {"color": "tab:blue"}),
-        ("validation", "validation outcome", {"color": "tab:green", "marker": "s"}),
-    ):
-        if points := [(row["update"], row[key]) for row in rows if row.get(key) is not None]:
-            axes.plot(*zip(*points, strict=True), label=label, **style)
-    ends = [summary["before"], summary["after"]]
-    axes.errorbar(
-        [0, len(metrics)],
-        [end["outcome"] for end in ends],
-        [
-            [max(0, end["outcome"] - end["low"]) if end["low"] is not None else 0 for end in ends],
-            [max(0, end["high"] - end["outcome"]) if end["low"] is not None else 0 for end in ends],
-        ],
-        fmt="o",
-        capsize=4,
-        color="tab:orange",
-        label="held-out outcome, 95% interval",
-    )
-    _draw_baselines(axes, [0, len(metrics)], [summary["after"]] * 2)
+    places, ends = [0, len(metrics)], [summary["before"], summary["after"]]
+    below = [max(0, end["outcome"] - end["low"]) if end["low"] is not None else 0 for end in ends]
+    above = [max(0, end["high"] - end["outcome"]) if end["low"] is not None else 0 for end in ends]
+    with _picture(run.plot_file, "update", "mean per episode") as axes:
+        for key, label, style in (
+            ("reward", "training reward", {"color": "0.7", "linewidth": 1}),
+            ("outcome", "training outcome", {"color": "tab:blue"}),
+            ("validation", "validation outcome", {"color": "tab:green", "marker": "s"}),
+        ):
+            if points := [(row["update"], row[key]) for row in rows if row.get(key) is not None]:
+                axes.plot(*zip(*points, strict=True), label=label, **style)
+        means, label = [end["outcome"] for end in ends], "held-out outcome, 95% interval"
+        axes.errorbar(
+            places, means, [below, above], fmt="o", capsize=4, color="tab:orange", label=label
+        )
+        _draw_baselines(axes, places, [summary["after"]] * 2)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
 def plot_advice_rate(run: Run, streams: Iterable[Sequence[Task]]) -> None:
