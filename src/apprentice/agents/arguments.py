@@ -1,7 +1,5 @@
 """What a tool takes, read from its function's signature or from a JSON schema."""
 
-from __future__ import annotations
-
 import inspect
 import json
 import sys

@@ -1,7 +1,5 @@
 """What of a long conversation the model is shown. On the token tree, each rewrite is a branch."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise

@@ -1,7 +1,5 @@
 """What a tool returns, as the text that the model reads."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math

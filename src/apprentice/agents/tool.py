@@ -1,7 +1,5 @@
 """A function as a tool: its schema for the model, and checks on what the model sends."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence

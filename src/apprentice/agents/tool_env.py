@@ -1,7 +1,5 @@
 """The environment for a question, some tools and a grader."""
 
-from __future__ import annotations
-
 import inspect
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence

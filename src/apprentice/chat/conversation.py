@@ -1,7 +1,5 @@
 """Prompts in which the model's earlier replies keep the ids that it sampled."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence

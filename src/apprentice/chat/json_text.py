@@ -1,7 +1,5 @@
 """JSON as a model writes it: in the middle of a reply, and often broken."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """Telling that a prompt is too long, at a cost that does not grow with the excess."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Tool calls, and the messages that carry them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Messages from tasks, demonstrations and HTTP, in the one layout that chat templates take."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any

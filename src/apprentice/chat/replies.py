@@ -1,7 +1,5 @@
 """A demonstrated reply as ids, which must read back as what was demonstrated."""
 
-from __future__ import annotations
-
 import json
 import unicodedata
 from collections.abc import Sequence

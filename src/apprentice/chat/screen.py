@@ -1,7 +1,5 @@
 """Keeping secrets out of what the model reads, and saying so."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from typing import Any

@@ -4,8 +4,6 @@ A stop string only ends the sampling. A forced call's first tokens become part o
 every token that is trained was still drawn from the model's own distribution.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -5,8 +5,6 @@ makes many, and needs one answer for each call, so the common syntaxes are read 
 read to its end before the next is looked for, so a marker within an argument stays text.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Messages put in an order and in roles that a given template shows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import groupby
 

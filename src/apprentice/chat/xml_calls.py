@@ -6,8 +6,6 @@ Two things cannot be written in this style, because other arguments read the sam
 - a string that spells a value of another type, such as "7", where the schema allows both.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 import warnings

@@ -1,7 +1,5 @@
 """Which values are keys and passwords, and how to keep them out of text."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

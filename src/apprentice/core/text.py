@@ -1,7 +1,5 @@
 """Rules for text from models, tools and files: where its words end, and how to show it."""
 
-from __future__ import annotations
-
 import json
 import re
 

@@ -1,7 +1,5 @@
 """A PettingZoo game, in which each player is a role with its own outcome and baseline."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any

@@ -1,7 +1,5 @@
 """Any Gymnasium environment, as text."""
 
-from __future__ import annotations
-
 import json
 import random
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """An environment's observation as text, with nothing rounded, converted or escaped."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Things that are costly to make, such as browser pages, lent to one episode at a time."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress

@@ -1,7 +1,5 @@
 """Citations such as [1], checked against what an episode really retrieved."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Finding the solution in a reply that may also hold drafts, examples and their output."""
 
-from __future__ import annotations
-
 import ast
 import builtins
 import re

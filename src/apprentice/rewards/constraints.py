@@ -1,7 +1,5 @@
 """Several aims at once, under constraints that no gain can buy off."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from apprentice.episode import Score

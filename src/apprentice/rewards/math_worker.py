@@ -4,8 +4,6 @@ math-verify reads LaTeX between delimiters, and outside them only a plain number
 be a fragment: 2 of 2√3. So formulas are rewritten as LaTeX, and given delimiters.
 """
 
-from __future__ import annotations
-
 import json
 import re
 import signal

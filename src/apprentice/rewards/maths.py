@@ -3,8 +3,6 @@
 Its time-outs work only on a main thread, and cannot stop a huge power. So it has a process.
 """
 
-from __future__ import annotations
-
 import atexit
 import json
 import select

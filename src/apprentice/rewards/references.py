@@ -1,7 +1,5 @@
 """The right answers that graders are given."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping

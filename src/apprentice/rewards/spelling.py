@@ -1,7 +1,5 @@
 """One spelling for answers that mean the same. A mark is dropped only where it says nothing."""
 
-from __future__ import annotations
-
 import unicodedata
 from decimal import Decimal
 

@@ -4,8 +4,6 @@ It drops all ASCII punctuation, so that 1/2 is 12. It departs from theirs only i
 answer never scores.
 """
 
-from __future__ import annotations
-
 import re
 import string
 

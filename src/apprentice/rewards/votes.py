@@ -1,7 +1,5 @@
 """Rewards for tasks without labels: a group's commonest answer stands in for the reference."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from apprentice.episode import Ending, Episode

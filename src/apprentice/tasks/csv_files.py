@@ -1,7 +1,5 @@
 """CSV and TSV files as spreadsheets and people write them. Cells stay the text that was typed."""
 
-from __future__ import annotations
-
 import csv
 import logging
 import re

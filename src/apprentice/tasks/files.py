@@ -1,7 +1,5 @@
 """Finding the files that a path or a pattern stands for, and opening them."""
 
-from __future__ import annotations
-
 import bz2
 import glob
 import gzip

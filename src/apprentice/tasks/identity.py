@@ -1,7 +1,5 @@
 """A task's right answer, and what makes two tasks the same."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 

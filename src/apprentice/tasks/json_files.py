@@ -1,7 +1,5 @@
 """Records in JSON files, whose names often do not say whether they hold an array or lines."""
 
-from __future__ import annotations
-
 import json
 import re
 from pathlib import Path

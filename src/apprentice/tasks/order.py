@@ -1,7 +1,5 @@
 """The seeded order in which training draws its tasks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import count
 

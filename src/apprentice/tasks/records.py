@@ -1,7 +1,5 @@
 """What every record must satisfy, wherever it comes from."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any

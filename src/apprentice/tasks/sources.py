@@ -1,7 +1,5 @@
 """Plain JSON records from files, from tables in memory and from the Hugging Face Hub."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable

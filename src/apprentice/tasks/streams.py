@@ -1,7 +1,5 @@
 """Tasks that arrive in order. Each stream has a memory of its own."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice, zip_longest

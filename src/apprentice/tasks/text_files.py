@@ -1,7 +1,5 @@
 """The text of a file in Unicode or Windows-1252."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import logging

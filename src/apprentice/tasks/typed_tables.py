@@ -1,7 +1,5 @@
 """Records from typed columns: Parquet files, and tables in memory."""
 
-from __future__ import annotations
-
 import datetime
 import json
 import sys

@@ -1,7 +1,5 @@
 """Excel workbooks, read as the CSV file that Excel would save."""
 
-from __future__ import annotations
-
 import csv
 import datetime
 import io

@@ -1,7 +1,5 @@
 """The bubblewrap command that leaves a Python interpreter with nothing but itself."""
 
-from __future__ import annotations
-
 import errno
 import platform
 import re

@@ -1,7 +1,5 @@
 """The text of a document, by its format."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from pathlib import Path

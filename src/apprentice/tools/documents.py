@@ -1,7 +1,5 @@
 """A user's documents as passages to search."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re

@@ -1,7 +1,5 @@
 """Indexes that rank passages for a query. Each is built once, and found again by its contents."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import threading

@@ -1,7 +1,5 @@
 """Running Python that a model wrote."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """The search tool."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from apprentice.agents.tool import idempotent

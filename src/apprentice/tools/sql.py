@@ -1,7 +1,5 @@
 """A read-only SQL tool for SQLite."""
 
-from __future__ import annotations
-
 import json
 import sqlite3
 import time

@@ -1,7 +1,5 @@
 """Words in any script: to count, to match titles by, and to search for."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Container, Iterator
 from functools import lru_cache

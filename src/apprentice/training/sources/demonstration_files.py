@@ -1,7 +1,5 @@
 """Reading demonstrated conversations, as people and their tools write them."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterator, Mapping

@@ -4,8 +4,6 @@ A column has one type, so every call gets the arguments of all the others, as nu
 tool's schema gets their properties. The nulls stay when such a table is saved as JSON.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
