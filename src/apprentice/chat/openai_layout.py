@@ -1,18 +1,9 @@
-"""Messages between OpenAI's layout and the one that chat templates take."""
-
-from __future__ import annotations
+"""A message in OpenAI's layout, which has arguments as JSON text."""
 
 import json
-from collections.abc import Iterable
 from copy import deepcopy
 
-from apprentice.chat.normalising import normalized
 from apprentice.episode import Message
-
-
-def from_openai(messages: Iterable[Message]) -> list[Message]:
-    """OpenAI has arguments as JSON text, content as null or as parts, and nameless results."""
-    return normalized(messages)
 
 
 def to_openai(message: Message) -> Message:
