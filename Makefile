@@ -3,7 +3,7 @@ EXTRAS := examples,gridworld,math,mcp,molecules,openai,quantize,ray,self-play,wa
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint requirements.lock
 
-.PHONY: install install-all demo test lint lock
+.PHONY: install install-all demo test lint lock docs
 
 install: .venv/.installed
 install-all: .venv/.installed-all
@@ -30,6 +30,9 @@ lint: install-all
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+docs: install
+	$(BIN)/python docs/write_settings.py
 
 # Needs uv. Torch pins its own CUDA libraries, which differ from build to build.
 lock:

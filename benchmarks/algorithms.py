@@ -6,7 +6,6 @@ For each seed, every variant starts from one imitated policy and draws the same 
 import argparse
 from pathlib import Path
 from statistics import fmean
-from unittest.mock import patch
 
 from matplotlib.figure import Figure
 
@@ -16,8 +15,7 @@ from apprentice.algorithms.advantages import gae, step_rewards
 from apprentice.episode import shared_length
 from apprentice.recipe.file import parse_overrides
 from apprentice.recipes import quickstart
-from apprentice.training import learning
-from apprentice.training.update import Updater
+from apprentice.training.objectives import Advantages, PolicyGradient
 
 LAMBDA = 0.95
 SIZE = {"updates": 15, "eval_limit": 100}
@@ -29,18 +27,26 @@ def without_process_rewards(task):
     return env
 
 
-class FeedbackValuingUpdater(Updater):
+class FeedbackValuing(Advantages):
     """Also values the environment's tokens, which only the unmasked ablation has a use for."""
 
-    def _fill_values(self, critic, episodes):
-        super()._fill_values(critic, episodes)
+    def annotate(self, batch):
         gaps = []
-        for episode in episodes:
+        for episode in batch.episodes:
             for before, step in zip(episode.steps, episode.steps[1:], strict=False):
                 kept = shared_length(before.prompt_ids + before.action_ids, step.prompt_ids)
                 gaps.append((step, Step(step.prompt_ids[:kept], step.prompt_ids[kept:])))
-        for (step, _), values in zip(gaps, critic.values([gap for _, gap in gaps]), strict=True):
+        for (step, _), values in zip(
+            gaps, self.critic.values([gap for _, gap in gaps]), strict=True
+        ):
             FEEDBACK_VALUES[id(step)] = values
+        return super().annotate(batch)
+
+
+class Unmasked(PolicyGradient):
+    def __init__(self, recipe, updates):
+        super().__init__(recipe, updates)
+        self.annotators = [FeedbackValuing]
 
 
 FEEDBACK_VALUES = {}
@@ -68,6 +74,7 @@ VARIANTS = {name: {"algorithm": name} for name in ALGORITHMS} | {
         "algorithm": "ppo",
         "gae_lambda": LAMBDA,
         "advantage": unmasked_gae,
+        "objective": Unmasked,
     },
 }
 
@@ -79,9 +86,7 @@ def run_all(recipe, seeds, out):
         imitated = recipe.with_settings(seed=seed, start_from=start.path, imitation_examples=0)
         for name, settings in VARIANTS.items():
             folder = out / f"{name.replace(',', '').replace(' ', '-')}-{seed}"
-            updater = FeedbackValuingUpdater if "advantage" in settings else Updater
-            with patch.object(learning, "Updater", updater):
-                runs[name].append(apprentice.train(imitated.with_settings(**settings), folder))
+            runs[name].append(apprentice.train(imitated.with_settings(**settings), folder))
     return runs
 
 

@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import random
 
-from common import MODEL, in_fresh_process, machine, now, print_table, trainer_for
+from common import MODEL, in_fresh_process, loop_for, machine, now, print_table
 
 from apprentice import Recipe
 
@@ -31,9 +31,9 @@ def rate(model, staleness, updates):
         group_size=2,
         max_turn_tokens=4,
     )
-    with trainer_for(recipe) as trainer:
+    with loop_for(recipe) as loop:
         started = now()
-        episodes = sum(len(trainer.update()[1]) for _ in range(updates))
+        episodes = sum(len(loop.update()[1]) for _ in range(updates))
         return episodes / (now() - started)
 
 

@@ -14,9 +14,9 @@ PARTS = ("Prefill", "Decode", "Forward", "Backward", "Tools", "Overhead")
 
 
 @contextmanager
-def timed_parts(trainer):
+def timed_parts(loop):
     """Yields the seconds of each part, which are whole once the block has ended."""
-    seconds, sampler = Counter(), trainer.rollouts.sampler
+    seconds, sampler = Counter(), loop.stage.source.player.backend.sampler
 
     def timing(owner, method, part):
         original = getattr(owner, method)
@@ -35,7 +35,7 @@ def timed_parts(trainer):
     with ExitStack() as stack:
         stack.enter_context(timing(sampler, "_step", kind_of_pass))
         stack.enter_context(timing(sampler, "_collect", lambda: "Tools"))  # templates too
-        stack.enter_context(timing(trainer.learning.updater.learner, "backward", lambda: "Forward"))
+        stack.enter_context(timing(loop.student.learner, "backward", lambda: "Forward"))
         stack.enter_context(timing(torch.Tensor, "backward", lambda: "Backward"))
         started = now()
         yield seconds

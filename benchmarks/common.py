@@ -10,9 +10,8 @@ from multiprocessing import get_context
 
 import torch
 
-from apprentice.training.imitation import Imitation, demonstrations
-from apprentice.training.loop import Trainer
-from apprentice.training.rig import ready_to_train
+from apprentice import launch
+from apprentice.training.sources.rollouts import Rollouts
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -48,15 +47,15 @@ def print_table(rows):
 
 
 @contextmanager
-def trainer_for(recipe):
-    """The real training loop, after imitation. Without that, no reply stops before its limit."""
+def loop_for(recipe):
+    """The real loop of RL, after imitation. Without that, no reply stops before its limit."""
     splits = recipe.split_tasks()
-    with ready_to_train(recipe, splits, []) as rig:
-        trainer, rollouts = Trainer(rig, splits), rig.rollouts
-        if rollouts.recipe.imitates:
-            shown = demonstrations(rollouts, trainer.advisor, trainer._to_show, len(splits.train))
-            Imitation(rollouts.recipe, rig.learning, shown).run()
+    with launch.trainer_for(recipe, splits) as trainer:
+        rollouts = Rollouts(trainer.player, trainer.sync, splits.train)
+        if trainer.recipe.imitates:
+            imitating = trainer.imitation(rollouts)
+            for _ in range(imitating.stage.updates):
+                imitating.update()
         else:
-            rollouts.sampler.stop_ids = ()
-        rig.learning.begin_rl()
-        yield trainer
+            trainer.player.backend.sampler.stop_ids = ()
+        yield trainer.reinforcement(rollouts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import peers
 from breakdown import PARTS, matrix_rate, operations, timed_parts
-from common import in_fresh_process, now, peak_gb, print_table, trainer_for
+from common import in_fresh_process, loop_for, now, peak_gb, print_table
 
 from apprentice import Recipe, Step
 from apprentice.algorithms.losses import ppo_clip
@@ -26,22 +26,23 @@ class Workload:
 def ours(workload):
     # A loss of the recipe's own trains the episodes with zero advantage too, as the peers do.
     recipe = workload.recipe().with_settings(loss=ppo_clip)
-    with trainer_for(recipe) as trainer:
+    with loop_for(recipe) as loop:
+        source, student = loop.stage.source, loop.student
 
         def update(tasks):
-            trainer.recipe = trainer.recipe.with_settings(tasks_per_update=tasks)
-            with timed_parts(trainer) as parts:
-                return parts, *trainer.update()
+            source.recipe = source.recipe.with_settings(tasks_per_update=tasks)
+            with timed_parts(loop) as parts:
+                return parts, *loop.update()
 
         update(workload.warm_up or recipe.tasks_per_update)
         if not recipe.imitates:  # these repeat the warm-up's tasks, which would help our guesses
-            trainer.last_episodes = []
-        trainer.tasks = iter(trainer.splits.train * 11)
+            source.last_episodes = []
+        source.order = iter(recipe.split_tasks().train * 11)
         parts, metrics, episodes = update(recipe.tasks_per_update)
         assert not metrics["unscored"]
         steps = [step for episode in episodes for step in episode.steps]
-        memory, (tokens, work) = peak_gb(), operations(trainer.learning.model, steps)
-        rate, seconds = matrix_rate(trainer.learning.model), parts.total()
+        memory, (tokens, work) = peak_gb(), operations(student.model, steps)
+        rate, seconds = matrix_rate(student.model), parts.total()
         facts = {
             "Episodes": len(episodes),
             "Distinct tokens": tokens,
@@ -52,14 +53,12 @@ def ours(workload):
         }
         sides = {"Apprentice": (seconds, memory)}
         if idle := sum(not any(any(s.advantages) for s in e.steps) for e in episodes):
-            trainer.learning.updater.recipe = trainer.learning.updater.recipe.with_settings(
-                loss=None
-            )
+            student.objective.recipe = student.recipe.with_settings(loss=None)
             started = now()
-            trainer.learning.updater.update(episodes, trainer.updates)
+            student.update(episodes, loop.done)
             skipping = metrics["seconds_sampling"] + now() - started
             sides[f"Apprentice, skipping {idle} with zero advantage"] = skipping, peak_gb()
-            trainer.learning.updater.recipe = trainer.recipe
+            student.objective.recipe = student.recipe
         if workload.scales:
             more = update(10 * recipe.tasks_per_update)[0].total()
             sides["Apprentice, ten times the episodes"] = more, peak_gb()

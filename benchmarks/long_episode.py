@@ -5,7 +5,7 @@ Memory is what the forward pass keeps for the backward pass.
 
 import random
 
-from common import MODEL, in_fresh_process, machine, trainer_for
+from common import MODEL, in_fresh_process, loop_for, machine
 from torch.autograd.graph import saved_tensors_hooks
 
 from apprentice import Env, Recipe, Transition
@@ -39,13 +39,11 @@ def measure(steps):
         batch_tokens=8192,  # one tree, so that the memory budget hides nothing
         device="cpu",
     )
-    with trainer_for(recipe) as trainer:
-        trainer.tasks = iter([Task(0, {"steps": 1}), Task(1, {"steps": steps})])
-        trainer.update()
+    with loop_for(recipe) as loop:
+        loop.stage.source.order = iter([Task(0, {"steps": 1}), Task(1, {"steps": steps})])
+        loop.update()
         # The process's peak would hide a short episode behind what loading and sampling took.
-        weights = {
-            p.untyped_storage().data_ptr() for p in trainer.learning.model.network.parameters()
-        }
+        weights = {p.untyped_storage().data_ptr() for p in loop.student.model.network.parameters()}
         kept = {}
 
         def note(tensor):
@@ -53,7 +51,7 @@ def measure(steps):
             return tensor
 
         with saved_tensors_hooks(note, lambda tensor: tensor):
-            metrics, _ = trainer.update()
+            metrics, _ = loop.update()
         return metrics, sum(size for place, size in kept.items() if place not in weights) / 1e9
 
 

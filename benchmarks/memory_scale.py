@@ -11,8 +11,9 @@ from common import machine
 
 from apprentice.advice.advisor import Advisor
 from apprentice.advice.memory import Entry, Memory
+from apprentice.agents.ability import brief
+from apprentice.launch import evaluator_for
 from apprentice.recipes import helpdesk
-from apprentice.training.setup import ready_to_play
 
 ENTRIES, TASKS = 100_000, 16
 
@@ -32,22 +33,22 @@ def filled(recipe):
 if __name__ == "__main__":
     recipe = helpdesk.recipe.with_settings(stream_field=None, eval_limit=TASKS, device="cpu")
     splits = recipe.split_tasks()
-    advisor = Advisor(recipe, splits.evaluation, filled(recipe))
     print(f"{machine()}\n\n| Tasks at once | Recall, ms a task | Episode, ms | Share |")
     print("|---|---|---|---|")
-    with ready_to_play(recipe, splits, []) as rollouts:
-        rollouts.sampler.stop_ids = ()  # one reply of 16 tokens, whatever the model would say
+    with evaluator_for(recipe, splits) as player:
+        player.abilities[0].advisor = Advisor(recipe, splits.evaluation, filled(recipe))
+        player.backend.sampler.stop_ids = ()  # one reply of 16 tokens, whatever the model would say
         for size in (1, TASKS):
             recall = []
 
             def batches(size=size, recall=recall):
                 for start in range(0, TASKS, size):
                     started = time.perf_counter()
-                    briefed = advisor.brief(splits.evaluation[start : start + size])
+                    briefed = brief(player.abilities, splits.evaluation[start : start + size])
                     recall.append(time.perf_counter() - started)
                     yield briefed
 
             started = time.perf_counter()
-            rollouts.collect(batches(), key=0, attempts=1, temperature=1.0, version=0)
+            player.collect(batches(), key=0, attempts=1, temperature=1.0, version=0)
             whole, part = (time.perf_counter() - started) / TASKS, sum(recall) / TASKS
             print(f"| {size} | {part * 1e3:.1f} | {whole * 1e3:.0f} | {part / whole:.1%} |")

@@ -5,34 +5,35 @@ Each part is switched off at evaluation. Results are kept in the run folder, so 
 """
 
 import argparse
+from dataclasses import replace
 from functools import partial
 
 from common import print_table
 
-from apprentice import Run
-from apprentice.advice import memories
-from apprentice.advice.advisor import Advisor, varied
+from apprentice import Run, launch
+from apprentice.advice.policy import NAME, Briefing
+from apprentice.agents.ability import with_briefing
 from apprentice.evaluation.evaluate import evaluate
 from apprentice.evaluation.statistics import summarize
 from apprentice.recipes import productqa
 from apprentice.runs.episode_files import read_episodes, write_episodes
 from apprentice.tasks.streams import by_stream
-from apprentice.training.setup import ready_to_play
 
 QUESTIONS, FROM_ONE_GROUP = 500, 300
 
 
-def played(run, rollouts, recipe, name, tasks, update=None, away=False, **changes):
+def played(run, player, recipe, name, tasks, update=None, away=False, **changes):
     file = run.path / "study" / f"{name}.jsonl"
     if not file.exists():
         folder = run.checkpoint() if update is None else run.checkpoint_folder(update)
-        rollouts.load(folder)
-        rollouts.recipe = recipe = recipe.with_settings(**changes).prepare(None)
+        recipe = recipe.with_settings(**changes).prepare(None)
+        player = replace(player, recipe=recipe, abilities=launch.abilities_of(recipe))
+        launch.load_checkpoint(player, folder)
         if away:
-            alone = [varied(t, is_away=True) for t in Advisor(recipe, tasks, None).brief(tasks)]
-            episodes = rollouts.collect([alone], key=0, attempts=1, temperature=0, version=0)
+            alone = [with_briefing(t, NAME, Briefing(t.data, is_away=True)) for t in tasks]
+            episodes = player.collect([alone], key=0, attempts=1, temperature=0, version=0)
         else:
-            episodes = evaluate(rollouts, tasks, 0, memories.for_evaluation(recipe, None), name)
+            episodes = evaluate(player, tasks, 0, name)
         write_episodes(file, episodes)
     return list(read_episodes(file))
 
@@ -58,8 +59,8 @@ if __name__ == "__main__":
     splits = recipe.split_tasks()
     streams = [stream[:QUESTIONS] for stream in by_stream(splits.evaluation, "group").values()]
     everything, first = [task for stream in streams for task in stream], streams[0][:FROM_ONE_GROUP]
-    with ready_to_play(recipe, splits, [], run.template) as rollouts:
-        play = partial(played, run, rollouts, recipe)
+    with launch.evaluator_for(recipe, splits, run) as player:
+        play = partial(played, run, player, recipe)
         whole = {f"Cost {cost}": {"advice_cost": cost} for cost in (0.3, 0.5)}
         whole["Without advice"] = {"away": True}
         print_table([row(name, play(name, everything, **how)) for name, how in whole.items()])

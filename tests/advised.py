@@ -1,13 +1,16 @@
 """The real loop around an agent whose replies are scripted."""
 
 from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
 
 import scripted
 
 from apprentice import Recipe, ToolEnv
+from apprentice.launch import trainer_for
 from apprentice.rewards import exact_match
-from apprentice.training.loop import Trainer
-from apprentice.training.rig import ready_to_train
+from apprentice.training.sources.demonstrations import demonstrations
+from apprentice.training.sources.rollouts import Rollouts
 
 ASK = "<call>ask_expert {}"
 
@@ -42,8 +45,8 @@ def reply_with(monkeypatch, choose):
 
     tokenizer = scripted.CHAT.template.tokenizer
 
-    def submit(self, prompt_ids, max_tokens, temperature, seed, *_):
-        text = choose(tokenizer.decode(prompt_ids), seed)
+    def submit(self, prompt_ids, params, *_):
+        text = choose(tokenizer.decode(prompt_ids), params.seed)
         cut_off = isinstance(text, scripted.CutOff)
         ids = tokenizer.encode(text, add_special_tokens=False)
         future = Future()
@@ -62,7 +65,7 @@ def always_asking(prompt, seed):
 
 def play(trainer, count=1):
     """A batch, whose advice is then stored as an update would store it."""
-    episodes = trainer._play(count, 0)
+    episodes = trainer.rollouts.play(count, 0)
     trainer.advisor.remember(episodes)
     return episodes
 
@@ -70,5 +73,9 @@ def play(trainer, count=1):
 @contextmanager
 def trainer(recipe):
     splits = recipe.split_tasks()
-    with ready_to_train(recipe, splits, []) as rig:
-        yield Trainer(rig, splits)
+    with trainer_for(recipe, splits) as real:
+        (ability,) = real.player.abilities
+        ability.begin(splits.train)
+        rollouts = Rollouts(real.player, real.sync, splits.train)
+        shown = partial(demonstrations, real.player, splits.train, rollouts.draw)
+        yield SimpleNamespace(rollouts=rollouts, advisor=ability.advisor, demonstrations=shown)

@@ -10,8 +10,9 @@ from http.client import HTTPConnection
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
+from apprentice.launch import service_for
 from apprentice.server.hosting import Server
-from apprentice.serving.api import api, keep_working, loaded
+from apprentice.serving.api import api, keep_working
 
 
 @contextmanager
@@ -24,7 +25,7 @@ def served(run, recipe_file=None, options=(), **settings):
 
     with (
         closing(Server()) as server,
-        loaded(run, settings, recipe_file, **dict(options)) as service,
+        service_for(run, settings, recipe_file, **dict(options)) as service,
     ):
         server.start(api(service))
         model = threading.Thread(target=keep_working, args=(service, until_stopped()))

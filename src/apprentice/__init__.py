@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from apprentice.agents.ability import Ability
 from apprentice.agents.env import Env, Transition
-from apprentice.agents.policy import Policy, Reply
+from apprentice.agents.policy import Policy, PolicyWrapper, Reply
 from apprentice.agents.tool import Tool
 from apprentice.agents.tool_env import ToolEnv
 from apprentice.chat.messages import ToolCall
@@ -16,11 +17,13 @@ from apprentice.recipe.file import load_recipe
 from apprentice.runs.run import Run
 
 __all__ = [
+    "Ability",
     "Ending",
     "Env",
     "Episode",
     "InfrastructureError",
     "Policy",
+    "PolicyWrapper",
     "Recipe",
     "Reply",
     "Run",

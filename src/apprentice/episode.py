@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -133,9 +133,18 @@ class Episode:
     consultations: list[Consultation] = field(default_factory=list)
 
     @property
+    def actions(self) -> list[Step]:
+        """The steps that acted on the task, which a reflection does not."""
+        return [step for step in self.steps if step.role != REFLECTION]
+
+    @property
     def last_action(self) -> Step | None:
-        """The last step that acted on the task, which a reflection does not."""
-        return next((step for step in reversed(self.steps) if step.role != REFLECTION), None)
+        return next(reversed(self.actions), None)
+
+    @property
+    def outcome_before_costs(self) -> float:
+        """What the grader gave, before the agent paid for its questions."""
+        return round((self.outcome or 0.0) + sum(asked.cost for asked in self.consultations), 12)
 
     @property
     def has_failed(self) -> bool:
@@ -161,6 +170,13 @@ class Episode:
                 self.metrics[name] = finite(value, name)
         self.role_outcomes |= {k: finite(v, f"role {k!r}") for k, v in score.roles.items()}
         self.outcome = None if score.outcome is None else finite(score.outcome, "the outcome")
+
+
+def by_group(episodes: Iterable[Episode]) -> list[list[Episode]]:
+    groups: dict[int, list[Episode]] = {}
+    for episode in episodes:
+        groups.setdefault(episode.group, []).append(episode)
+    return list(groups.values())
 
 
 def shared_length(first: list[int], second: list[int]) -> int:

@@ -29,6 +29,10 @@ class InfrastructureError(Exception):
         self.retry_after = retry_after
 
 
+class Refusal(InfrastructureError):
+    """The service would give the same answer again."""
+
+
 class GraderFailed(Exception):
     """A grader raised twice on one answer. Its exception is the cause of this one."""
 

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
+import asyncio
+import atexit
 import inspect
 import re
 import threading
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from functools import cache, wraps
-from typing import Any
+from typing import Any, TypeVar
 
-from apprentice.agents.calling import LONGEST_RETRY_AFTER
+from apprentice.agents.calling import with_retries
 from apprentice.agents.deadlines import waiting
-from apprentice.agents.queues import in_turn
-from apprentice.episode import Message
+from apprentice.agents.policy import Turn
+from apprentice.engine.sampling.params import SamplingParams
+from apprentice.episode import Message, Step
 from apprentice.errors import InfrastructureError
-from apprentice.models.openai_client import (
-    PREFIX,
-    client_options,
-    failure,
-    only_choice,
-    spoken_text,
-)
-from apprentice.models.services import Service
+from apprentice.models.hosted import HostedBackend
+from apprentice.models.openai_client import PREFIX, client_options
+from apprentice.models.services import PromptOverflow
+from apprentice.settings import Settings
+
+T = TypeVar("T")
 
 _TAGS = r"(?:seed:)?think|thinking|thought|reasoning"
 _REASONING_MARK = re.compile(
@@ -32,8 +32,9 @@ _REASONING_MARK = re.compile(
     rf"|</(?:{_TAGS})>|\[/THINK\]|◁/think▷|<channel\|>|<\|channel\|>final<\|message\|>",
     re.IGNORECASE,
 )
-_WAITS = 2
-"""How often a hosted model waits for as long as its server asks, before it reports an outage."""
+_RETRY_DELAYS = (None, None)
+"""A hosted model waits only when its server asks, since its caller retries other failures."""
+_CACHE_GB = 1.0
 
 
 def without_reasoning(reply: str) -> str:
@@ -81,100 +82,104 @@ class HelperModel(ABC):
             raise InfrastructureError(f"the model was to name {count} of {options}: {reply!r:.200}")
         return chosen
 
+    def choose_for_each(
+        self, prompts: Sequence[Sequence[Message]], options: Sequence[str], count: int
+    ) -> list[list[str]]:
+        return [self.choose(messages, options, count) for messages in prompts]
+
 
 class HostedModel(HelperModel):
     def __init__(self, name: str, base_url: str | None = None, api_key: str | None = None):
-        self.name, options = name, client_options(name, base_url, api_key)
-        import openai
-
-        self._failure = openai.OpenAIError
-        self._client: Any = openai.OpenAI(**options, max_retries=0)  # its caller retries
-        self._service = _service(name, options["base_url"], options["api_key"])
+        # Shared, so that all episodes' failures together show that a server is dead.
+        self._backend = _hosted(name, **client_options(name, base_url, api_key))
 
     def say(self, messages: Sequence[Message]) -> str:
-        # Its caller may be code that is never run twice, such as an environment's step.
-        for _ in range(_WAITS):
-            try:
-                return self._request(messages)
-            except InfrastructureError as error:
-                if error.retry_after is None or error.retry_after > LONGEST_RETRY_AFTER:
-                    raise
-                with waiting():
-                    time.sleep(error.retry_after)
-        return self._request(messages)
-
-    def _request(self, messages: Sequence[Message]) -> str:
-        try:
-            completion = self._client.chat.completions.create(model=self.name, messages=messages)
-        except self._failure as error:
-            raise failure(self._service, error) from None
-        choice = only_choice(self._service, completion)
-        if choice.finish_reason in ("length", "content_filter"):
-            raise InfrastructureError(f"{self.name}'s reply was cut off ({choice.finish_reason})")
-        return spoken_text(choice.message)
-
-
-@cache
-def _service(name: str, base_url: str | None, key: str) -> Service:
-    """Shared, because each episode's simulated user has a client of its own."""
-    return Service(name, key)
+        prompt = Turn(0, [], list(messages), [])
+        step = _result(with_retries(lambda: self._backend.attempt(prompt, None), _RETRY_DELAYS))
+        if step.cut_off:
+            raise InfrastructureError(f"{self._backend.name}'s reply was cut off")
+        return str(step.parsed.message["content"])
 
 
 class LocalModel(HelperModel):
-    """On plain Transformers, one request at a time, always with the likeliest token.
-
-    It is asked not to reason, which would use up its few tokens.
-    """
+    """It takes the likeliest token, and is asked not to reason, which would use up its reply."""
 
     def __init__(self, name: str, max_tokens: int = 128):
         from apprentice.engine.weights import loading
+        from apprentice.models.local import BackgroundBackend, load_model
 
-        self.max_tokens, self._lock = max_tokens, threading.Lock()
-        device = loading.choose_device("auto")
-        self._template = loading.load_chat(name, config := loading.load_config(name)).template
-        if "enable_thinking" in self._template.source:
-            self._template = loading.load_chat(name, config, thinking=False).template
-        self._network: Any = loading.load_network(name, loading.choose_dtype("auto", device))
-        self._network.to(device).requires_grad_(False)
+        chat = loading.load_chat(name, config := loading.load_config(name))
+        if "enable_thinking" in chat.template.source:
+            chat = loading.load_chat(name, config, thinking=False)
+        self._template, self._params = chat.template, SamplingParams(max_tokens, temperature=0)
+        self._context = loading.context_length(config) or 2**31
+        settings = Settings(model=name, lora_rank=0, cache_gb=_CACHE_GB)
+        model = load_model(settings, chat, is_frozen=True)
+        self._backend = backend = BackgroundBackend(settings, chat, model, self._context)
+        # A thread that is inside PyTorch as Python exits would abort the process.
+        atexit.register(lambda: _result(backend.close()))
 
     def say(self, messages: Sequence[Message]) -> str:
-        prompt, stops = self._prompt(messages), sorted(self._template.stop_ids)
-        greedy = {"do_sample": False, "repetition_penalty": 1.0, "max_new_tokens": self.max_tokens}
-        with in_turn(self._lock):
-            ids = self._network.generate(
-                prompt,
-                attention_mask=prompt >= 0,
-                eos_token_id=stops,
-                pad_token_id=stops[0],
-                **greedy,
-            )
-        return self._template.decode(
-            [i for i in ids[0, prompt.shape[1] :].tolist() if i not in stops]
-        )
+        prompt = Turn(0, self._prompt(messages, self._params.max_tokens), [], [])
+        step = self._batched(self._backend.sample(prompt, self._params))
+        return self._template.decode(self._backend.chat.body(step.action_ids))
 
     def choose(self, messages: Sequence[Message], options: Sequence[str], count: int) -> list[str]:
+        return self.choose_for_each([messages], options, count)[0]
+
+    def choose_for_each(
+        self, prompts: Sequence[Sequence[Message]], options: Sequence[str], count: int
+    ) -> list[list[str]]:
         """By the chance of each option's first token, so that even a small model always answers."""
-        with in_turn(self._lock):
-            logits = self._network(self._prompt(messages), logits_to_keep=1).logits[0, -1]
-        encode = self._template.tokenizer.encode
-        return sorted(options, key=lambda o: -logits[encode(o, add_special_tokens=False)[0]])[
-            :count
-        ]
+        starts = [self._encode(option)[:1] for option in options]
+        steps = [Step(ids, start) for ids in map(self._prompt, prompts) for start in starts]
+        scores = iter(self._batched(self._backend.score(steps)))
+        chances = [{option: next(scores) for option in options} for _ in prompts]
+        return [sorted(own, key=own.__getitem__, reverse=True)[:count] for own in chances]
 
-    def _prompt(self, messages: Sequence[Message]) -> Any:
-        import torch
+    def _batched(self, request: Coroutine[Any, Any, T]) -> T:
+        with waiting():  # other episodes' requests slow the batch
+            return _result(self._backend.guarding(request))
 
+    def _prompt(self, messages: Sequence[Message], reply_tokens: int = 1) -> list[int]:
         ids = self._template.encode(messages)
         if self._template.opens_reasoning(ids):
-            ids += self._template.tokenizer.encode("</think>\n\n", add_special_tokens=False)
-        return torch.tensor([ids], device=self._network.device)
+            ids += self._encode("</think>\n\n")
+        if len(ids) > self._context:
+            raise PromptOverflow(f"a prompt of {len(ids)} tokens passes the helper model's context")
+        self._backend.sampler.grow(1 << (len(ids) + reply_tokens).bit_length())
+        return ids
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._template.tokenizer.encode(text, add_special_tokens=False))
 
 
 def helper_model(model: str | HelperModel) -> HelperModel:
     """From `openai:NAME`, or a local model's id or folder, which is loaded once."""
     if not isinstance(model, str):
         return model
-    return HostedModel(model.removeprefix(PREFIX)) if model.startswith(PREFIX) else _local(model)
+    with _loading:
+        return (
+            HostedModel(model.removeprefix(PREFIX)) if model.startswith(PREFIX) else _local(model)
+        )
 
 
-_local = cache(LocalModel)
+_loading, _starting = threading.Lock(), threading.Lock()
+_hosted, _local = cache(HostedBackend), cache(LocalModel)
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """Apart from the agents' loop, so that async code too may call a helper and wait for it."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def _result(request: Coroutine[Any, Any, T]) -> T:
+    with _starting:
+        future = asyncio.run_coroutine_threadsafe(request, _loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()

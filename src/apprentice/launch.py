@@ -1,25 +1,54 @@
-"""From a recipe and a folder to a finished run, with the cheap refusals first."""
+"""From a recipe to its parts, with the cheap refusals first.
+
+This is the only place that chooses backends and abilities.
+"""
 
 from __future__ import annotations
 
 import logging
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from apprentice.agents.ability import Ability
 from apprentice.checks.overlap import overlap
+from apprentice.checks.references import REFUSED, broken_references
+from apprentice.cluster.vllm_sync import VllmSync
 from apprentice.core.files import explaining_a_full_disk
-from apprentice.errors import UserError, WorkerLost, needs_extra
+from apprentice.engine.budgets import budgets_for
+from apprentice.engine.model import Model
+from apprentice.engine.weights import loading
+from apprentice.errors import UserError, needs_extra
+from apprentice.models.backend import Backend
+from apprentice.models.hosted import HostedBackend
+from apprentice.models.local import BackgroundBackend, LocalBackend, load_model
+from apprentice.models.openai_client import PREFIX
+from apprentice.models.vllm import VllmBackend
 from apprentice.recipe import Recipe
 from apprentice.recipe.description import describe
 from apprentice.recipe.file import anchored
+from apprentice.recipe.reopening import overridden, recipe_of
 from apprentice.recipe.splitting import split_tasks
+from apprentice.rollouts.agent_loop import AgentLoop
+from apprentice.rollouts.context_length import Context
+from apprentice.rollouts.player import Player
+from apprentice.runs import checkpoints
 from apprentice.runs.run import Run
-from apprentice.runs.writer import check_destination, check_validation, claimed
+from apprentice.runs.writer import check_destination, claimed
+from apprentice.settings import FIXED_BY_TRAINING
+from apprentice.tasks import Splits, Task
 from apprentice.tasks.order import training_order
-from apprentice.tasks.splits import Splits
-from apprentice.training.loop import Record, Trainer
-from apprentice.training.rig import Rig, ready_to_train
+from apprentice.tasks.streams import label
+from apprentice.training.objectives import Objective
+from apprentice.training.student import Student
+from apprentice.training.sync import WeightSync
+from apprentice.training.trainer import Record, Trainer, start_from_earlier_run
+
+if TYPE_CHECKING:
+    from apprentice.serving.service import Service
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +62,8 @@ def train(recipe: Recipe, out: Path) -> Run:
     splits, sides = split_tasks(recipe)
     info = describe(recipe, out, splits)
     check_destination(out, info)
-    check_validation(run, splits)
+    if is_resumed:
+        Run.open(out).check_order(splits.validation)
     if out.is_dir():
         with claimed(out):  # a second process is refused before it loads a model
             pass
@@ -42,26 +72,221 @@ def train(recipe: Recipe, out: Path) -> Run:
     planned = [*splits.evaluation, *splits.validation, *drawn]
     if recipe.curriculum and not recipe.curriculum_field and draws < len(splits.train):
         log.warning("curriculum has no effect, since no task comes twice. Set curriculum_field.")
+    if recipe.start_from and not (is_resumed or recipe.memory):
+        from apprentice.advice.memories import warn_of_leaving
+
+        warn_of_leaving(recipe.start_from)
     if shared := overlap(splits, sides.trained_keys if recipe.start_from else ()):
         log.warning(shared["message"])
     with (
         explaining_a_full_disk(out),
-        ready_to_train(recipe, splits, planned, run) as rig,
+        trainer_for(recipe, splits, planned, run) as trainer,
         claimed(out),
     ):
-        for caution in rig.rollouts.recipe.cautions():
+        for caution in trainer.recipe.cautions():
             log.warning(caution)
         check_destination(out, info)  # another process may have written while the model loaded
-        return _outliving_learners(rig, splits, run, Record(info, sides, shared))
+        return trainer.train(run, Record(info, sides, shared))
 
 
-def _outliving_learners(rig: Rig, splits: Splits, run: Run, record: Record) -> Run:
-    resumed_from = None
-    while True:
-        try:
-            with closing((trainer := Trainer(rig, splits)).pipeline):
-                return trainer.train(run, record)
-        except WorkerLost as loss:
-            if resumed_from == (resumed_from := max(run.checkpoints(), default=-1)):
-                raise UserError(f"{loss} It is the second since the last checkpoint.") from None
-            log.warning("%s New learners go on from the last checkpoint.", loss)
+@contextmanager
+def trainer_for(
+    recipe: Recipe, splits: Splits, planned: Sequence[Task] = (), run: Run | None = None
+) -> Iterator[Trainer]:
+    """Who samples and who learns, as the settings have it. The loop is the same for all."""
+    template = run.template if run and run.checkpoints() else None
+    if uses_ray := recipe.learns_on_ray or recipe.rollout_actors:
+        needs_extra("ray", "ray", "Training on Ray")
+    if not recipe.ray_address:
+        loading.choose_device(recipe.device)
+    with ExitStack() as stack:
+        player = checked(
+            stack.enter_context(without_model(recipe, splits, template)), splits, planned
+        )
+        if not (uses_ray or recipe.is_off_policy):
+            shared = _local(player := with_model(player))
+            student = Student(player.recipe, shared.model, shared.sampler.batch_tokens)
+            yield Trainer(player, student, WeightSync(), splits)
+            return
+        server = None
+        if recipe.vllm_url and run:
+            server = stack.enter_context(closing(VllmSync(player, run.vllm_folder)))
+        if uses_ray:
+            from apprentice.cluster.placing import launched
+            from apprentice.cluster.shipping import Builders
+
+            builders = Builders(without_model, backend_apart, student_for)
+            cluster = stack.enter_context(launched(recipe, player, template, builders))
+        player = (
+            cluster.player()
+            if recipe.rollout_actors
+            else replace(player, backend=backend_apart(player))
+        )
+        stack.callback(player.close)
+        player.context.check()
+        student = cluster.student() if recipe.learns_on_ray else student_for(player)
+
+        def publish(version: int) -> None:
+            player.backend.adopt(server.send(student) if server else student.weights(), version)
+
+        yield Trainer(player, student, WeightSync(publish), splits)
+
+
+@contextmanager
+def evaluator_for(recipe: Recipe, splits: Splits, run: Run | None = None) -> Iterator[Player]:
+    """A player for the held-out tasks. Only without a `run` may the model be a hosted one."""
+    if run or not recipe.model.startswith(PREFIX):
+        loading.choose_device(recipe.device)
+        with without_model(recipe, splits, run.template if run else None) as player:
+            player = checked(player, splits, splits.evaluation)
+            yield with_model(player) if run else at_its_start(player)
+        return
+    backend = HostedBackend(recipe.model, timeout=recipe.episode_timeout)
+    recipe = _prepared(recipe, splits)
+    with closing(AgentLoop(recipe)) as agents:
+        context = Context(2**31, "", recipe.max_turn_tokens)
+        with closing(
+            Player(recipe, None, agents, context, abilities_of(recipe), backend)
+        ) as player:
+            check_tasks(player, splits)
+            yield player
+
+
+@contextmanager
+def service_for(
+    run: Run,
+    overrides: Mapping[str, Any],
+    recipe_file: str | None = None,
+    best: bool = False,
+    *,
+    expert: str = "inbox",
+    records: bool = True,
+    shares_all: bool = False,
+) -> Iterator[Service]:
+    """`expert` is `inbox`, `terminal`, or `recipe` for the one that the agent was trained with."""
+    from apprentice.advice import memories
+    from apprentice.serving.journal import Journal
+    from apprentice.serving.service import Service
+
+    trained = recipe_of(run, recipe_file)
+    recipe, folder = overridden(trained, overrides), run.checkpoint(best)
+    for name in FIXED_BY_TRAINING:
+        if getattr(recipe, name) != getattr(trained, name):
+            raise UserError(f"{name} cannot change when a run is served.")
+    if expert == "recipe" and recipe.expert in (None, "dataset"):
+        raise UserError("The recipe has no expert that could answer a caller's question.")
+    with (
+        claimed(run.serving_folder, "serving"),
+        closing(Journal(run.journal_file, recipe.secret_values())) as journal,
+        without_model(recipe, recipe.splits_to_prepare(), run.template) as player,
+    ):
+        load_checkpoint(player := with_model(player), folder)
+        memory = memories.for_serving(recipe, folder, run.served_memory_file)
+        chosen = {"inbox": None, "terminal": "terminal", "recipe": recipe.expert}[expert]
+        yield Service(run, player, memory, journal, chosen, records, shares_all)
+
+
+@contextmanager
+def without_model(recipe: Recipe, splits: Splits, template: str | None = None) -> Iterator[Player]:
+    """A player with all but the weights, which can already play scripted replies."""
+    if recipe.model.startswith(PREFIX):
+        raise UserError(f"{recipe.model} is a hosted model, which only `apprentice eval` can use.")
+    config = loading.load_config(recipe.model)
+    chat = loading.load_chat(recipe.model, config, recipe.thinking, template)
+    recipe = _prepared(recipe, splits)
+    context = Context.of(recipe, loading.context_length(config))
+    with closing(AgentLoop(recipe)) as agents:
+        yield Player(recipe, chat, agents, context, abilities_of(recipe))
+
+
+def abilities_of(recipe: Recipe) -> list[Ability]:
+    kinds = list(recipe.abilities)
+    if recipe.expert or recipe.memory:
+        from apprentice.advice.ability import Advising
+
+        kinds.insert(0, Advising)
+    return [kind(recipe) for kind in kinds]
+
+
+def check_tasks(player: Player, splits: Splits) -> None:
+    for task in splits.train if player.recipe.curriculum else ():
+        label(task, player.recipe.curriculum_field, "curriculum_field")
+    for ability in player.abilities:
+        ability.check(splits)
+
+
+def checked(player: Player, splits: Splits, planned: Sequence[Task]) -> Player:
+    """Every `planned` task's first prompt is built and measured before any weights are read."""
+    check_tasks(player, splits)
+    player.measure(planned)
+    player.context.check()
+    if broken := broken_references(player, planned):
+        if broken.kind == REFUSED:
+            raise UserError(broken.message)
+        log.warning(broken.message)
+    return player
+
+
+def with_model(player: Player) -> Player:
+    recipe, model = player.recipe, load_model(player.recipe, player.chat)
+    backend = LocalBackend(recipe, player.chat, model, player.context.tokens, _copies(recipe))
+    (player := replace(player, backend=backend)).context.check()
+    return player
+
+
+def at_its_start(player: Player) -> Player:
+    """With the weights that training would begin with."""
+    model = _local(player := with_model(player)).model
+    start_from_earlier_run(player.recipe, lambda folder: checkpoints.load(folder, model))
+    return player
+
+
+def backend_apart(player: Player) -> Backend:
+    """One that does not share the student's weights."""
+    recipe, chat = player.recipe, player.chat
+    if recipe.vllm_url:
+        return VllmBackend(recipe, chat)
+    return BackgroundBackend(recipe, chat, load_model(recipe, chat), player.context.tokens)
+
+
+def student_for(player: Player, sharded: Callable[..., Model] | None = None) -> Student:
+    recipe, model = player.recipe, load_model(player.recipe, player.chat, sharded)
+    fitting = budgets_for(model, _copies(recipe), recipe.cache_gb).batch_tokens
+    # Ranks must cut a batch into the same trees.
+    return Student(recipe, model, recipe.batch_tokens or min(model.team.gather(fitting)))
+
+
+def load_checkpoint(player: Player, checkpoint: Path) -> int:
+    """Into a local backend, and into the abilities. Returns its update."""
+    for ability in player.abilities:
+        ability.load(checkpoint)
+    return int(checkpoints.load(checkpoint, _local(player).model)["update"])
+
+
+def _check_extensions(recipe: Recipe) -> None:
+    def extends(kind: object, base: type) -> bool:
+        return isinstance(kind, type) and issubclass(kind, base)
+
+    if recipe.objective and not extends(recipe.objective, Objective):
+        raise UserError("objective must be a subclass of apprentice.training.objectives.Objective.")
+    names = {kind.__name__ for kind in recipe.abilities if extends(kind, Ability)}
+    if len(names) < len(recipe.abilities):
+        raise UserError("abilities must be subclasses of apprentice.Ability, with distinct names.")
+
+
+def _local(player: Player) -> LocalBackend:
+    assert isinstance(player.backend, LocalBackend)
+    return player.backend
+
+
+def _prepared(recipe: Recipe, splits: Splits) -> Recipe:
+    recipe = recipe.prepare(splits)
+    if not isinstance(recipe, Recipe) or not (recipe.env or recipe.agent):
+        raise UserError("prepare must return a recipe with an env or an agent.")
+    _check_extensions(recipe)
+    return recipe
+
+
+def _copies(recipe: Recipe) -> int:
+    """A gradient and two moments, the same again with a critic's own weights, and a reference."""
+    return 3 + (4 if recipe.chosen_algorithm.critic else 0) + bool(recipe.kl_weight)

@@ -16,7 +16,6 @@ from apprentice import ToolEnv, UserError
 from apprentice.advice import Advice, OpenAIExpert
 from apprentice.advice.advisor import round_costs
 from apprentice.algorithms.catalogue import ALGORITHMS
-from apprentice.training import imitation
 
 ONE = tasks("red hat")
 
@@ -196,7 +195,7 @@ def test_imitation_shows_asking_at_its_worth_and_never_troubles_the_expert(make)
     stream = [task | {"lesson": "a lesson"} for task in tasks(*(f"red hat {n}" for n in range(12)))]
     recipe = make(tasks=stream, eval_tasks=ONE, expert=fails, demonstrator=lambda t: [t["answer"]])
     with advised.trainer(recipe) as trainer:
-        examples = imitation.demonstrations(trainer.rollouts, trainer.advisor, trainer._to_show, 12)
+        examples = trainer.demonstrations()
     decode = scripted.CHAT.template.decode
     for task, (answered, asked, *_) in zip(stream, examples, strict=True):
         assert answered.prompt_ids == asked.prompt_ids and task["answer"] not in prompt(asked)
@@ -291,5 +290,5 @@ def test_imitation_remembers_the_last_demonstrated_reply(make):
     stream = tasks(*(f"red hat {n}" for n in range(8)))
     recipe = make(tasks=stream, eval_tasks=ONE, expert=fails, env=None, agent=solver_and_judge)
     with advised.trainer(recipe.with_settings(demonstrator=lambda t: ["hm", "done"])) as trainer:
-        imitation.demonstrations(trainer.rollouts, trainer.advisor, trainer._to_show, 8)
+        trainer.demonstrations()
     assert {e.text for e in trainer.advisor.memory.entries() if e.kind == "answer"} == {"done"}

@@ -38,13 +38,11 @@ def test_recall_equals_sentence_transformers_own_search(make, encoder_folder):
     memory = Memory(encoder_folder)
     memory.add([Entry("answer", text, str(n)) for n, text in enumerate(stored)])
     asked = [Task(0, {"question": question})]
-    (task,) = Advisor(make(tasks=[{}], memory_entries=4), asked, memory).brief(asked)
+    (briefing,) = Advisor(make(tasks=[{}], memory_entries=4), asked, memory).brief(asked)
     encoder = SentenceTransformer(encoder_folder)
     (hits,) = util.semantic_search(encoder.encode(question), encoder.encode(stored), top_k=4)
-    assert [int(entry.text) for entry, _ in task.briefing.recalled] == [
-        h["corpus_id"] for h in hits
-    ]
-    assert [c for _, c in task.briefing.recalled] == pytest.approx([h["score"] for h in hits])
+    assert [int(entry.text) for entry, _ in briefing.recalled] == [h["corpus_id"] for h in hits]
+    assert [c for _, c in briefing.recalled] == pytest.approx([h["score"] for h in hits])
 
 
 @pytest.mark.parametrize(
@@ -166,7 +164,7 @@ def test_a_stale_lesson_is_not_recalled_and_other_scopes_keep_theirs(make, encod
     memory.add([Entry("answer", "hat cost", "12", scope="north")])
     asked = [Task(shop, {"question": "hat cost", "shop": shop}) for shop in ("north", "south")]
     briefed = Advisor(make(tasks=[{}], memory_scope="shop"), asked, memory).brief(asked)
-    recalled = [[entry.text for entry, _ in task.briefing.recalled] for task in briefed]
+    recalled = [[entry.text for entry, _ in briefing.recalled] for briefing in briefed]
     assert recalled == [["12"], ["10", "hat cost is 10"]]
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 import scripted
+from clients import user
 from families import chat_of
-from serving import user
 
 from apprentice import ToolEnv
 from apprentice.advice.policy import AdvisedPolicy, Briefing
@@ -26,8 +26,7 @@ def test_policy_act_checks_calls_against_schemas_and_functions(is_advised):
 
     async def agent(policy, task):
         if is_advised:
-            rest = policy.episode, scripted.CHAT, scripted.speaker(replies), 2, 4000
-            policy = AdvisedPolicy(Briefing(task, expert=str), *rest)
+            policy = AdvisedPolicy(policy, Briefing(task, expert=str))
         reply = await policy.act(user("?"), tools=[SCHEMA, double])
         errors.extend(call.error for call in reply.calls)
         return 1.0

@@ -7,7 +7,7 @@ import advised
 import pytest
 
 from apprentice import Ending, Env, Recipe, ToolCall, ToolEnv, Transition, load_recipe
-from apprentice.checks.audit import audit
+from apprentice.cli.check import audit_recipe
 from apprentice.rewards import exact_match, f1
 
 CITIES = "Paris Rome Oslo Lima Cairo Tokyo Quito Delhi".split()
@@ -47,7 +47,7 @@ def checked(model_folder, tmp_path):
         folder = tmp_path / "no-weights"
         shutil.copytree(model_folder, folder, ignore=shutil.ignore_patterns("*.safetensors"))
         defaults = {"model": folder, "tasks": TASKS, "eval_tasks": HELD_OUT, "max_turns": 4}
-        return audit(Recipe(**defaults | settings), 4)
+        return audit_recipe(Recipe(**defaults | settings), 4)
 
     return check
 
@@ -185,7 +185,7 @@ def test_a_base_rate_is_a_baseline_and_no_fault(model_folder):
     recipe = Recipe(
         model=model_folder, tasks=tasks[:8], eval_tasks=tasks[8:], env=env(first_verdict, tools=())
     )
-    result = audit(recipe, 8)
+    result = audit_recipe(recipe, 8)
     assert result.findings == []
     assert "'yes', scores 0.75" in " ".join(result.notes)
 
@@ -208,12 +208,12 @@ def test_the_generated_recipes_pass(name, model_folder, encoder_folder):
     recipe = load_recipe(name)
     few = {"tasks": recipe.tasks[:40], "eval_tasks": recipe.eval_tasks[:5]}
     recipe = recipe.with_settings(model=model_folder, memory_encoder=encoder_folder, **few)
-    assert audit(recipe, 4).findings == []
+    assert audit_recipe(recipe, 4).findings == []
 
 
 def test_the_model_plays_only_when_asked(recipe):
-    assert "the model" not in audit(recipe, 2).policies
-    assert len(audit(recipe, 2, try_model=True).policies["the model"]) == 8
+    assert "the model" not in audit_recipe(recipe, 2).policies
+    assert len(audit_recipe(recipe, 2, try_model=True).policies["the model"]) == 8
 
 
 def test_a_crash_that_training_would_charge_is_no_fault(checked):
@@ -238,7 +238,9 @@ def test_tasks_without_an_answer_are_found(checked, broken, grade):
 def test_a_model_whose_every_call_is_malformed_is_found(model_folder, monkeypatch, reply):
     advised.reply_with(monkeypatch, lambda *_: reply)
     recipe = Recipe(model=model_folder, tasks=TASKS, eval_tasks=HELD_OUT, env=env(), max_turns=2)
-    assert [finding.kind for finding in audit(recipe, 1, True).findings] == ["malformed calls"]
+    assert [finding.kind for finding in audit_recipe(recipe, 1, True).findings] == [
+        "malformed calls"
+    ]
 
 
 def test_answers_are_written_as_the_demonstrator_writes_them(checked):

@@ -167,6 +167,6 @@ def test_bf16_learners_and_a_rollout_worker_run_ahead(recipe, out, tmp_path):
     assert max(row["staleness"] for row in rows) == 1
 
 
-def test_missing_cards_are_named(recipe, out):
+def test_missing_gpus_are_named(recipe, out):
     with pytest.raises(UserError, match="need 64 GPUs"):
         apprentice.train(recipe.with_settings(ray_address="auto", workers=64, device="cuda"), out)

@@ -7,6 +7,7 @@ import tiny
 
 import apprentice
 from apprentice import Ending, UserError
+from apprentice.engine.sampling.params import SamplingParams
 from apprentice.errors import StopRun
 from apprentice.models.vllm import request_for
 
@@ -28,7 +29,7 @@ def train(server, recipe, out):
 
 
 def test_the_schemas_refuse_what_vllm_would_ignore_or_refuse():
-    request = request_for("m", [1], 4, 1.0, 0, [2])
+    request = request_for("m", [1], SamplingParams(4), [2])
     assert fake_vllm.checked("CompletionRequest", request)
     for change in ({"return_ids": True}, {"seed": 2**63}, {"top_k": "all"}):
         with pytest.raises(pydantic.ValidationError):

@@ -19,6 +19,7 @@ from apprentice.engine.budgets import budgets_for, share_out
 from apprentice.engine.learning.learner import Learner, token_mean
 from apprentice.engine.model import Model
 from apprentice.engine.sampling.graphs import GraphedPools
+from apprentice.engine.sampling.params import SamplingParams
 from apprentice.engine.sampling.sampler import Sampler
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -67,7 +68,7 @@ def relative_error(found, expected):
 
 
 def sample(sampler, prompts, max_tokens=8):
-    futures = [sampler.submit(prompt, max_tokens, 1.0, n) for n, prompt in enumerate(prompts)]
+    futures = [sampler.submit(p, SamplingParams(max_tokens, seed=n)) for n, p in enumerate(prompts)]
     done = Future()
     Thread(target=lambda: done.set_result(wait(futures)), daemon=True).start()
     sampler.serve(until=done)

@@ -1,6 +1,7 @@
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
+from threading import Thread
 
 import pytest
 import tiny
@@ -14,6 +15,7 @@ from apprentice.engine.learning.learner import Learner, token_mean
 from apprentice.engine.learning.optimizer import Optimizer
 from apprentice.engine.model import Model
 from apprentice.engine.sampling.drafts import Drafter
+from apprentice.engine.sampling.params import SamplingParams
 from apprentice.engine.sampling.request import Request, draw
 from apprentice.engine.sampling.sampler import Sampler
 
@@ -36,7 +38,7 @@ def serve(sampler, client):
 
 def sample(sampler, prompts, max_tokens=8, temperature=1.0, first_seed=0):
     futures = [
-        sampler.submit(prompt, max_tokens, temperature, seed)
+        sampler.submit(prompt, SamplingParams(max_tokens, temperature, seed))
         for seed, prompt in enumerate(prompts, first_seed)
     ]
     return serve(sampler, lambda: [future.result() for future in futures])
@@ -79,10 +81,14 @@ def test_each_distinct_token_is_computed_once_across_turns_siblings_and_tasks():
     sampler = Sampler(tiny.model(), {1}, 10_000, 1000)
 
     def two_turns():
-        first = [sampler.submit(prompt, 4, 1.0, n) for n, prompt in enumerate(PROMPTS)]
+        first = [
+            sampler.submit(prompt, SamplingParams(4, seed=n)) for n, prompt in enumerate(PROMPTS)
+        ]
         steps = [future.result() for future in first]
         later = [[*step.prompt_ids, *step.action_ids, 7, 8] for step in steps]
-        return steps + [sampler.submit(prompt, 4, 1.0, 0).result() for prompt in later + PROMPTS]
+        return steps + [
+            sampler.submit(prompt, SamplingParams(4)).result() for prompt in later + PROMPTS
+        ]
 
     rows = [step.prompt_ids + step.action_ids for step in serve(sampler, two_turns)]
     assert sampler.tokens_computed == len({tuple(r[:n]) for r in rows for n in range(1, len(r))})
@@ -90,7 +96,7 @@ def test_each_distinct_token_is_computed_once_across_turns_siblings_and_tasks():
 
 def test_draws_follow_the_distribution():
     logprobs = torch.randn(1, 11, generator=torch.Generator().manual_seed(0)).log_softmax(-1)
-    requests = [Request(Step([], []), 1, 1.0, seed) for seed in range(20_000)]
+    requests = [Request(Step([], []), SamplingParams(1, seed=seed)) for seed in range(20_000)]
     counts = draw(logprobs, torch.zeros(20_000, dtype=torch.long), requests).bincount()
     expected = logprobs[0].double().softmax(-1) * 20_000
     assert chisquare(counts, expected).pvalue > 0.01
@@ -151,7 +157,7 @@ def test_merged_and_fused_adapters_sample_what_peft_computes(family):
 
 def test_a_cancelled_request_gives_up_its_place():
     sampler = Sampler(tiny.model(), {99}, 1010, 1000)
-    sampler.submit([1], 1000, 1.0, 0).cancel()
+    sampler.submit([1], SamplingParams(1000)).cancel()
     assert len(sample(sampler, [[2]], max_tokens=20)[0].action_ids) == 20
     assert sampler.tokens_computed < 30
 
@@ -180,10 +186,23 @@ def test_guessing_ahead_gives_the_same_replies_in_fewer_passes(family, capacity,
 
 def test_guesses_copy_from_the_prompt_only_once_copying_has_paid():
     def request(prompt, reply):
-        return Request(Step(prompt, reply), 20, 1.0, 0)
+        return Request(Step(prompt, reply), SamplingParams(20))
 
     drafter, started = Drafter({9}), request([21, 22, 23, 24, 9, 25], [21])
     assert drafter.draft(started, 1) == []
     for _ in range(20):
         drafter.finish(request([1, 2, 3, 4, 5], [1, 2, 3, 4, 5]))
     assert drafter.draft(started, 1) == [22, 23, 24]
+
+
+@pytest.mark.parametrize("family", ["llama", *tiny.ROW_FAMILIES])
+def test_scores_of_given_actions_equal_plain_transformers(family):
+    steps = [*tiny.forked_steps(), Step([3, 4], [1, 2, *range(3, 40)] * 2)]
+    sampler = Sampler(tiny.model(family), {1, 2}, 2000, 100, speculates=True)
+    futures, done = sampler.score(steps), Future()
+    Thread(target=lambda: done.set_result(wait(futures)), daemon=True).start()
+    sampler.serve(until=done)
+    for step, future in zip(steps, futures, strict=True):
+        expected = tiny.row_logprobs(tiny.network(family), step).tolist()
+        assert future.result().action_ids == step.action_ids
+        assert future.result().logprobs == pytest.approx(expected, abs=1e-4)

@@ -11,7 +11,6 @@ import scripted
 
 from apprentice import Ending, ToolEnv
 from apprentice.envs import Pool
-from apprentice.helper_models import LocalModel
 from apprentice.rewards import math_match, maths
 from apprentice.tools import Sandbox, sandbox
 
@@ -39,19 +38,14 @@ class Served(Exception):
     pass
 
 
-@pytest.mark.parametrize("queue", ["math_match", "sandbox", "say", "choose"])
-def test_waiting_for_a_shared_grader_counts_against_no_deadline(queue, model_folder, monkeypatch):
-    question = [{"role": "user", "content": "q"}]
+@pytest.mark.parametrize("queue", ["math_match", "sandbox"])
+def test_waiting_for_a_shared_grader_counts_against_no_deadline(queue, monkeypatch):
     if queue == "math_match":
         owner, name, work = maths._verifier, "_lock", lambda: math_match("in a queue", 1)
-    elif queue == "sandbox":
+    else:
         if not shutil.which("bwrap"):
             pytest.skip("needs bubblewrap")
         owner, name, work = sandbox, "_cores", partial(Sandbox().run, "")
-    else:
-        owner, name = LocalModel(model_folder), "_lock"
-        arguments = [question] if queue == "say" else [question, "AB", 1]
-        work = partial(getattr(owner, queue), *arguments)
 
     def outcome(answer):
         monkeypatch.setattr(owner, name, Crowded())

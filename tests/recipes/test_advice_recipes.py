@@ -5,7 +5,7 @@ import scripted
 
 import apprentice
 from apprentice import UserError, load_recipe
-from apprentice.checks.audit import audit
+from apprentice.cli.check import audit_recipe
 from apprentice.recipes import medmcqa, productqa
 
 CHEAP, DEAR = "B00000000A", "B00000000B"
@@ -119,7 +119,7 @@ def test_it_imitates_and_trains(name, groups, tmp_path, model_folder, encoder_fo
         eval_limit=4,
         max_turn_tokens=4,
     )
-    assert {finding.kind for finding in audit(recipe, 4).findings} <= {"shared tasks"}
+    assert {finding.kind for finding in audit_recipe(recipe, 4).findings} <= {"shared tasks"}
     after = apprentice.train(recipe, out).summary["after"]
     assert after["n"] == 4
     assert after["baselines"]["always_ask"]["outcome"] == pytest.approx(1 - recipe.advice_cost)

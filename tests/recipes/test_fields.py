@@ -7,8 +7,8 @@ from statistics import fmean
 import pytest
 
 import apprentice
-from apprentice.checks.audit import audit
 from apprentice.checks.probes import DEMONSTRATED
+from apprentice.cli.check import audit_recipe
 
 NEEDS = {
     "math": ("math_verify", "bwrap"),
@@ -72,7 +72,7 @@ def test_it_is_solved_passes_check_and_updates(name, model_folder, tmp_path, out
         recipe = recipe.with_settings(tasks=file, eval_tasks=None)
     else:
         recipe = recipe.with_settings(tasks=recipe.tasks[:24])
-    result = audit(recipe, 4)
+    result = audit_recipe(recipe, 4)
     assert [finding.message for finding in result.findings] == []
     # The judge of `writing` is here a random model, and it gives half of the outcome.
     solved = fmean(episode.outcome for episode in result.policies[DEMONSTRATED])
@@ -110,4 +110,6 @@ def test_perfect_play_beats_the_random_opponent(model_folder):
     pytest.importorskip("pettingzoo")
     recipe = apprentice.load_recipe("self-play")
     seated = recipe.with_settings(model=model_folder, tasks=recipe.eval_tasks[:60], eval_tasks=None)
-    assert fmean(episode.outcome for episode in audit(seated, 40).policies[DEMONSTRATED]) > 0.8
+    assert (
+        fmean(episode.outcome for episode in audit_recipe(seated, 40).policies[DEMONSTRATED]) > 0.8
+    )

@@ -5,7 +5,7 @@ import scripted
 
 import apprentice
 from apprentice import UserError, load_recipe
-from apprentice.checks.audit import audit
+from apprentice.cli.check import audit_recipe
 from apprentice.recipes.multihop import read_questions
 
 QUESTION = "In which town was the author of Blue Harbour born?"
@@ -105,7 +105,7 @@ def test_it_imitates_trains_and_scores_each_data_set_apart(write, model_folder, 
     file = write(MAKERS, MAKERS | {"_id": "w", "evidences": []}, MUSIQUE)
     settings = {"model": model_folder, "tasks": file, "eval_tasks": file, "max_turn_tokens": 8}
     recipe = load_recipe("multihop").with_settings(updates=1, **settings)
-    assert [finding.kind for finding in audit(recipe, 3).findings] == ["shared tasks"]
+    assert [finding.kind for finding in audit_recipe(recipe, 3).findings] == ["shared tasks"]
     names = apprentice.train(recipe, out).summary["after"]["metrics"]
     assert {name.partition("/")[0] for name in names} == {"hotpotqa", "2wiki", "musique"}
 

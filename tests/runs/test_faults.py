@@ -108,13 +108,13 @@ def test_imitation_goes_on_where_ctrl_c_stopped_it_unless_settings_changed(
     recipe, out, tmp_path, monkeypatch, changes, steps_left
 ):
     recipe, passes = recipe.with_settings(updates=0), itertools.count(1)
-    interrupt_once(monkeypatch, Learner, "backward", lambda: next(passes) == 3)
+    interrupt_once(monkeypatch, Learner, "backward", lambda: next(passes) == 2)
     with pytest.raises(KeyboardInterrupt):
         apprentice.train(recipe, out)
     steps, recipe = [], recipe.with_settings(**changes)
     interrupt_once(monkeypatch, Optimizer, "step", lambda: steps.append(1))
     run = apprentice.train(recipe, out)
-    assert len(steps) == steps_left and not run.imitation_file.exists()
+    assert len(steps) == steps_left and not run.checkpoints("imitation")
     assert_same_run(run, apprentice.train(recipe, tmp_path / "unbroken"))
 
 

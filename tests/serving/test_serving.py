@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import apprentice
 from apprentice import UserError
 from apprentice.server.hosting import Server
-from apprentice.training.imitation import _from_conversation
+from apprentice.training.sources.demonstrations import _from_conversation
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_a_small_top_p_leaves_only_the_likeliest_token(run):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_client_that_disconnects_frees_its_work(run, stream):
     with served(run) as (url, service):
-        sampler = service.rollouts.sampler
+        sampler = service.player.backend.sampler
         sampler.stop_ids = ()
         body = json.dumps(
             {"model": "run", "messages": user("q"), "max_tokens": 2000, "stream": stream}

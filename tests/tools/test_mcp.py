@@ -9,7 +9,7 @@ import psutil
 import pytest
 import scripted
 import uvicorn
-from serving import eventually
+from clients import eventually
 from starlette.responses import Response
 
 import apprentice

@@ -11,12 +11,13 @@ import scripted
 import tiny
 
 from apprentice import Env, Recipe, Score, Tool, ToolCall, ToolEnv, Transition, UserError
-from apprentice.advice.advisor import Advisor
 from apprentice.chat.format import ChatFormat
+from apprentice.launch import abilities_of
 from apprentice.rollouts.agent_loop import AgentLoop
+from apprentice.rollouts.context_length import Context
 from apprentice.rollouts.player import Player
 from apprentice.tasks import Task
-from apprentice.training.imitation import demonstrations
+from apprentice.training.sources.demonstrations import demonstrations
 
 THINK, IM = ("<think>", "</think>"), ("<|im_end|>", "<|im_start|>")
 R1_END = "<\uff5cend▁of▁sentence\uff5c>"
@@ -49,8 +50,9 @@ def imitated(chat=scripted.CHAT, **settings):
     settings = {"env": RIGHT} | settings
     recipe = Recipe(model="unused", tasks=[{}], **settings)
     with closing(AgentLoop(recipe)) as agents:
-        player, advisor = Player(recipe, chat, agents, 4000), Advisor(recipe, TASKS, None)
-        return demonstrations(player, advisor, lambda count: TASKS[:count], len(TASKS))
+        context = Context.of(recipe, 4000 + recipe.max_turn_tokens)
+        player = Player(recipe, chat, agents, context, abilities_of(recipe))
+        return demonstrations(player, TASKS, lambda count: TASKS[:count])
 
 
 def record(content="Bond", reply=None, **fields):

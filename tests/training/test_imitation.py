@@ -2,7 +2,7 @@ import random
 from itertools import groupby
 
 from apprentice import Step
-from apprentice.training.imitation import in_order
+from apprentice.training.sources.demonstrations import in_order
 
 
 def test_demonstrations_about_one_document_go_side_by_side():

@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apprentice import Env, Recipe, ToolEnv, Transition
-from apprentice.advice.advisor import Briefed
+from apprentice.advice.ability import Advising
 from apprentice.advice.policy import Briefing
+from apprentice.agents.ability import Briefed
 from apprentice.rollouts.episode import run_episode
 from apprentice.viewer.transcripts import transcript
 
@@ -54,8 +55,9 @@ def signed(reply):
 
 def play(replies, expert=None, **settings):
     recipe = Recipe(model="unused", tasks=[{}], **settings)
-    task = Briefed(0, {}, Briefing({}, expert=expert, reflects=True))
-    return asyncio.run(run_episode(recipe, scripted.CHAT, 4000, task, scripted.speaker(replies)))
+    task = Briefed(0, {}, {"advice": Briefing({}, expert=expert, reflects=True)})
+    speaker, abilities = scripted.speaker(replies), [Advising(recipe)]
+    return asyncio.run(run_episode(recipe, scripted.CHAT, 4000, task, speaker, abilities))
 
 
 def turns(episode, is_format_1, context="append", kept=1):

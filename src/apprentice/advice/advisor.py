@@ -8,12 +8,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from apprentice.advice.audiences import EVERYONE
-from apprentice.advice.experts import chosen_expert
 from apprentice.advice.memory import FROM_THE_START, Entry, Kind, Memory
 from apprentice.advice.policy import Briefing
 from apprentice.advice.shelf import Shelf
@@ -28,16 +26,6 @@ _LOOK_AHEAD = 256
 
 Recalled = list[tuple[Entry, float]]
 """Entries with their similarity to the question."""
-
-
-@dataclass(frozen=True)
-class Briefed(Task):
-    briefing: Briefing
-
-
-def varied(task: Task, **changes: Any) -> Briefed:
-    assert isinstance(task, Briefed)
-    return replace(task, briefing=replace(task.briefing, asked={}, **changes))
 
 
 @dataclass(frozen=True)
@@ -61,7 +49,7 @@ def round_costs(low: float, high: float) -> list[float]:
 
 
 class Advisor:
-    """Serves one list of tasks with one memory. For a recipe with neither part it does nothing."""
+    """Serves one list of tasks with one memory."""
 
     def __init__(
         self,
@@ -72,7 +60,6 @@ class Advisor:
     ):
         """A served `caller` also recalls entries of their own, and has no place in a stream."""
         self.settings, self.memory, self.caller = settings, memory, caller
-        self.expert = chosen_expert(settings.expert) if settings.expert else None
         self._streams: dict[str, list[_Place]] = {}
         self._places: dict[TaskId, _Place] = {}
         for name, stream in by_stream(tasks if memory else [], settings.stream_field).items():
@@ -81,21 +68,17 @@ class Advisor:
             self._places.update(zip((task.id for task in stream), places, strict=True))
         self._block = cache(self._encode_block)
 
-    def brief(self, tasks: Sequence[Task], training_key: object = None) -> list[Task]:
+    def brief(self, tasks: Sequence[Task], training_key: object = None) -> list[Briefing]:
         """Only training, which gives a key for its draws, varies the cost and looks ahead."""
         settings, trains = self.settings, training_key is not None
-        if not (self.expert or self.memory):
-            return list(tasks)
         costs = random.Random(seed_for(settings.seed, "costs", training_key))
-        briefed: list[Task] = []
+        reflects, briefings = self.memory is not None and settings.reflection, []
         for task, (recalled, bonus) in zip(tasks, self._recall(tasks, trains), strict=True):
             cost = settings.advice_cost
             if trains and settings.advice_cost_range:
                 cost = costs.choice(round_costs(*settings.advice_cost_range))
-            reflects = self.memory is not None and settings.reflection
-            briefing = Briefing(task.data, recalled, self.expert, cost, False, reflects, bonus)
-            briefed.append(Briefed(task.id, task.data, briefing))
-        return briefed
+            briefings.append(Briefing(task.data, recalled, None, cost, False, reflects, bonus))
+        return briefings
 
     def remember(self, episodes: Sequence[Episode]) -> None:
         """The stream goes on from each group's first scored episode, as if it were the only one."""

@@ -5,35 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from apprentice.advice.advisor import Advisor, varied
+from apprentice.advice.demonstrating import asking
+from apprentice.advice.policy import NAME, Briefing
+from apprentice.agents.ability import brief, with_briefing
 from apprentice.core.progress import Progress
 from apprentice.episode import Episode
 from apprentice.evaluation.statistics import summarize, withheld
-from apprentice.rollouts.scripts import asking
+from apprentice.rollouts.player import Player
 from apprentice.runs.best import MOST_MISSING
 from apprentice.tasks import Task
-from apprentice.training.rollouts import Collector
 
 
-def baselines(rollouts: Collector, tasks: Sequence[Task], version: int) -> dict[str, Any]:
-    if not rollouts.recipe.expert:
-        return {}
-    return {
-        "baselines": {
-            "always_ask": always_ask(expert_alone(rollouts, tasks), rollouts.recipe.advice_cost),
-            "never_ask": never_ask(rollouts, tasks, version),
-        }
-    }
-
-
-def expert_alone(rollouts: Collector, tasks: Sequence[Task]) -> dict[str, Any]:
+def expert_alone(player: Player, tasks: Sequence[Task]) -> dict[str, Any]:
     """The outcome when the expert takes every turn, for free."""
-    recipe = rollouts.recipe
-    if recipe.expert == "terminal":
+    if player.recipe.reads_terminal:
         return withheld("a person at the terminal is not asked every question")
-    free = [varied(task, cost=0.0) for task in Advisor(recipe, tasks, None).brief(tasks)]
-    episodes = rollouts.script(free, lambda _: asking(rollouts.chat))
-    return _summary(episodes)
+    return _summary(player.script(_without_memory(player, tasks), lambda _: asking(player.chat)))
 
 
 def always_ask(alone: dict[str, Any], cost: float) -> dict[str, Any]:
@@ -42,21 +29,25 @@ def always_ask(alone: dict[str, Any], cost: float) -> dict[str, Any]:
     return alone | paid | {k: [end - cost for end in alone[k]] for k in alone.keys() & {"bounds"}}
 
 
-def never_ask(rollouts: Collector, tasks: Sequence[Task], version: int) -> dict[str, Any]:
+def never_ask(player: Player, tasks: Sequence[Task], version: int) -> dict[str, Any]:
     """The same model with the expert away, and so with nothing to remember."""
-    recipe = rollouts.recipe
-    briefed = Advisor(recipe, tasks, None).brief(tasks)
-    with Progress(recipe.reads_terminal).stage("Never asking", len(tasks)) as stage:
-        episodes = rollouts.collect(
-            [[varied(task, is_away=True) for task in briefed]],
+    recipe = player.recipe
+    with Progress(recipe.reads_terminal).bar("Never asking", len(tasks)) as bar:
+        episodes = player.collect(
+            [_without_memory(player, tasks, cost=recipe.advice_cost, is_away=True)],
             key="evaluation",
             attempts=1,
             temperature=recipe.eval_temperature,
             version=version,
-            on_episode=stage.advance,
+            on_episode=bar.advance,
             replays=True,
         )
     return _summary(episodes)
+
+
+def _without_memory(player: Player, tasks: Sequence[Task], **terms: Any) -> list[Task]:
+    others = [ability.for_evaluation(tasks) for ability in player.abilities if ability.name != NAME]
+    return [with_briefing(t, NAME, Briefing(t.data, **terms)) for t in brief(others, tasks)]
 
 
 def _summary(episodes: Sequence[Episode]) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from apprentice.advice.audiences import EVERYONE
 from apprentice.advice.experts import chosen_expert
 from apprentice.advice.memory import Memory
-from apprentice.runs.run import MEMORY_FILE, Run, memory_file
+from apprentice.runs.folder import MEMORY_FILE
+from apprentice.runs.run import Run, memory_file
 from apprentice.settings import Settings
 from apprentice.tasks import Splits
 from apprentice.tasks.streams import by_stream, label
@@ -18,11 +19,9 @@ log = logging.getLogger(__name__)
 
 def at_start(settings: Settings) -> Memory | None:
     """Training's, with all that `start_from` and `start_memory` learned, also while served."""
-    earlier = _memories_of(settings.start_from)
     if not settings.memory:
-        if earlier and (count := sum(1 for _ in earlier[0].entries())):
-            log.warning("memory is off, so %d entries stay behind in start_from.", count)
         return None
+    earlier = _memories_of(settings.start_from)
     memory, encoder = _as_given(settings), settings.memory_encoder
     if given := _memories_of(settings.start_memory):
         memory = _joined(given, encoder).as_start()
@@ -38,6 +37,11 @@ def at_start(settings: Settings) -> Memory | None:
             len(audiences) - audiences.count(EVERYONE),
         )
     return memory
+
+
+def warn_of_leaving(start_from: str) -> None:
+    if (earlier := _memories_of(start_from)) and (count := sum(1 for _ in earlier[0].entries())):
+        log.warning("memory is off, so %d entries stay behind in start_from.", count)
 
 
 def of_checkpoint(settings: Settings, folder: Path) -> Memory | None:
@@ -74,8 +78,6 @@ def check(settings: Settings, splits: Splits) -> None:
         chosen_expert(settings.expert)
     for task in tasks if settings.expert == "dataset" else ():
         label(task, "answer", "expert=dataset")
-    for task in splits.train if settings.curriculum else ():
-        label(task, settings.curriculum_field, "curriculum_field")
     if not (memory := for_evaluation(settings, None)):
         return
     for task in tasks:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from apprentice.advice.audiences import EVERYONE, UNREVIEWED
 from apprentice.errors import UserError
-from apprentice.runs.run import MEMORY_FILE, Run
+from apprentice.runs.folder import MEMORY_FILE
+from apprentice.runs.run import Run
 
 FORMAT = 2
 
@@ -49,7 +50,8 @@ def read_into(copy: sqlite3.Connection, file: Path) -> None:
 
 def run_served_from(file: Path) -> Run | None:
     run = Run(file.resolve().parent.parent)
-    return run if run.served_memory_file == file.resolve() and run.info_file.exists() else None
+    is_served = run.served_memory_file == file.resolve() and run.info_file.exists()
+    return Run.open(run.path) if is_served else None
 
 
 def _hold_back_what_was_served(copy: sqlite3.Connection, run: Run) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Hashable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,22 +11,31 @@ from typing import Any
 
 from apprentice.advice.experts import Advice, Declined, Expert, Question, consult
 from apprentice.advice.memory import Entry
-from apprentice.agents.policy import LimitReached, Policy, Reply, without_stalling
+from apprentice.agents.ability import briefing_of, with_briefing
+from apprentice.agents.policy import (
+    LimitReached,
+    Policy,
+    PolicyWrapper,
+    Reply,
+    Tools,
+    without_stalling,
+)
 from apprentice.agents.tool import Tool, ToolLike, as_tool, schemas
 from apprentice.chat.json_schema import parameters_of
 from apprentice.chat.messages import NOTE, ToolCall, ToolSchema, assistant_message, shorten
 from apprentice.chat.normalising import normalized
-from apprentice.chat.steering import Steering
 from apprentice.core.seeds import digest
 from apprentice.core.text import message_text
 from apprentice.episode import REFLECTION, Consultation, Episode, Message
 from apprentice.errors import UserError
+from apprentice.tasks import Task
 
 
 def ask_expert() -> None:
     """Let the expert answer."""
 
 
+NAME = "advice"
 ASK = Tool(ask_expert)
 AWAY = "The expert is away."
 ALIKE = " alike): "
@@ -48,6 +57,7 @@ class Briefing:
     recalled: Sequence[tuple[Entry, float]] = ()
     """Entries with their similarity to the question."""
     expert: Expert | None = None
+    """It travels without the recipe's expert, of which each process has its own."""
     cost: float = 0.0
     is_away: bool = False
     """The expert is on offer as in training, but will not answer."""
@@ -62,7 +72,13 @@ class Briefing:
         if (key := digest(messages)) not in self.asked:
             question = Question(deepcopy(self.task), deepcopy(list(messages)))
             self.asked[key] = asyncio.ensure_future(consult(self.expert, question))
-        return await asyncio.shield(self.asked[key])
+        try:
+            return await asyncio.shield(asking := self.asked[key])
+        except Exception as error:
+            # An episode that is played again after an outage must be able to ask again.
+            if self.asked.get(key) is asking and not isinstance(error, Declined):
+                del self.asked[key]
+            raise
 
     def note(self, most_entries: int) -> str:
         """The cost comes last, so that prompts at different costs share all that is before it."""
@@ -70,6 +86,10 @@ class Briefing:
         if self.expert:
             lines.append(AWAY if self.is_away else f"Asking costs {self.cost:g}.")
         return "\n\n" + "\n".join(lines) if lines else ""
+
+
+def varied(task: Task, **changes: Any) -> Task:
+    return with_briefing(task, NAME, replace(briefing_of(task, NAME), asked={}, **changes))
 
 
 def recalled_line(entry: Entry, similarity: float) -> str:
@@ -87,30 +107,26 @@ def _line(text: str) -> str:
     return shorten(" ".join(text.split()), _LONGEST_NOTE)
 
 
-class AdvisedPolicy(Policy):
-    def __init__(self, briefing: Briefing, *arguments: Any):
-        super().__init__(*arguments)
+class AdvisedPolicy(PolicyWrapper):
+    def __init__(self, inner: Policy, briefing: Briefing):
+        super().__init__(inner)
         self.briefing = briefing
         self._note, self._note_at = "", -1
 
-    async def act(
-        self,
-        messages: Sequence[Message],
-        *,
-        tools: Sequence[ToolLike | ToolSchema] = (),
-        role: str = "agent",
-        state: Hashable | None = None,
-        uses_turn: bool = True,
-        steering: Steering | None = None,
-    ) -> Reply:
+    def shown(self, messages: Sequence[Message], tools: Tools) -> tuple[list[Message], Tools]:
+        return self._with_note(messages, offered := self._with_expert(tools)), offered
+
+    async def act(self, messages: Sequence[Message], *, tools: Tools = (), **options: Any) -> Reply:
         """If the model asks, the reply's text is the expert's, and its step is the asking."""
-        act = partial(super().act, role=role, state=state, uses_turn=uses_turn, steering=steering)
+        act: Callable[..., Awaitable[Reply]] = partial(self.inner.act, **options)
         messages, offered = normalized(messages), self._with_expert(tools)
         shown = await without_stalling(self._with_note, messages, schemas(offered))
         reply = await act(shown, tools=offered)
         for earlier in self.episode.consultations:
             earlier.is_final = False
-        if not (self.briefing.expert and uses_turn and (ask := _asking_in(reply))):
+        if not (
+            self.briefing.expert and options.get("uses_turn", True) and (ask := _asking_in(reply))
+        ):
             return reply
         shown = [*shown, assistant_message(reply.text, [ask])]
         if not self.briefing.is_away:
@@ -128,17 +144,11 @@ class AdvisedPolicy(Policy):
                 return reply
         raise KeepsAsking("the model asks the expert even when there is none")
 
-    def prompt_ids(
-        self, messages: Sequence[Message], tools: Sequence[ToolLike | ToolSchema] = ()
-    ) -> list[int]:
-        offered = self._with_expert(tools)
-        return super().prompt_ids(self._with_note(normalized(messages), offered), offered)
-
     async def _take_advice(
         self,
         messages: Sequence[Message],
         shown: list[Message],
-        tools: Sequence[ToolLike | ToolSchema],
+        tools: Tools,
         asking: Reply,
         call: ToolCall,
     ) -> Reply:
@@ -158,12 +168,10 @@ class AdvisedPolicy(Policy):
         self.episode.messages = deepcopy([*self.as_shown(shown, schemas(tools)), result, answer])
         return Reply(advice.answer, [], answer, asking.step)
 
-    async def _reflect(
-        self, messages: list[Message], tools: Sequence[ToolLike | ToolSchema]
-    ) -> str:
+    async def _reflect(self, messages: list[Message], tools: Tools) -> str:
         self.turns_left += 1  # asking may have used the last turn
         try:
-            lesson = await super().act(messages, tools=tools, role=REFLECTION, uses_turn=False)
+            lesson = await self.inner.act(messages, tools=tools, role=REFLECTION, uses_turn=False)
         except LimitReached:  # no room for a lesson, which does not spoil the answer
             return ""
         finally:
@@ -173,22 +181,20 @@ class AdvisedPolicy(Policy):
             return ""
         return lesson.text.strip()
 
-    def _with_expert(self, tools: Sequence[ToolLike | ToolSchema]) -> list[ToolLike | ToolSchema]:
+    def _with_expert(self, tools: Tools) -> list[ToolLike | ToolSchema]:
         """Functions stay functions, whose arguments are checked more leniently than a schema's."""
         own = [tool if isinstance(tool, dict) else as_tool(tool) for tool in tools]
         if self.briefing.expert and parameters_of(ASK.name, schemas(own)) is not None:
             raise UserError(f"A recipe with an expert cannot have its own tool {ASK.name}.")
         return [*own, ASK.schema] if self.briefing.expert else [*own]
 
-    def _with_note(
-        self, messages: Sequence[Message], tools: Sequence[ToolLike | ToolSchema]
-    ) -> list[Message]:
+    def _with_note(self, messages: Sequence[Message], tools: Tools) -> list[Message]:
         """The note stays where it first stood, so that a growing conversation keeps its prefix."""
         if self._note_at < 0:
             self._note_at = len(messages) - 1
             for count in reversed(range(len(self.briefing.recalled) + 1)):
                 self._note = self.briefing.note(count)
-                if not count or super().prompt_ids(self._with_note(messages, tools), tools):
+                if not count or self.inner.prompt_ids(self._with_note(messages, tools), tools):
                     break
         places = [i for i, message in enumerate(messages) if message["role"] != "assistant"]
         at = self._note_at if self._note_at in places else places[-1]
@@ -198,8 +204,7 @@ class AdvisedPolicy(Policy):
 
 def charge_for_advice(episode: Episode) -> None:
     """Turn a scored episode's outcome into its score. A role pays only for its own questions."""
-    if episode.outcome is None:
-        return
+    assert episode.outcome is not None
     asked = episode.consultations
     episode.metrics.setdefault("accuracy", episode.outcome)
     episode.metrics["advice_rate"] = float(bool(asked))

@@ -7,16 +7,18 @@ import ctypes
 import inspect
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from apprentice.agents import deadlines
-from apprentice.errors import GraderFailed, InfrastructureError, UserError
+from apprentice.errors import GraderFailed, InfrastructureError, Refusal, UserError
+
+T = TypeVar("T")
 
 RETRY_DELAYS = (0.5, 2.0)
 """Seconds before each new attempt after an `InfrastructureError`."""
@@ -145,15 +147,24 @@ async def call_once(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
 
 async def call_with_retries(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """For what is safe to run twice: as `call_once`, and again after an outage."""
-    for delay in RETRY_DELAYS:
+    return await with_retries(lambda: call_once(function, *args, **kwargs), RETRY_DELAYS)
+
+
+async def with_retries(attempt: Callable[[], Awaitable[T]], delays: Sequence[float | None]) -> T:
+    """After an outage it waits for the next delay, or for as long as the service asks.
+
+    With a delay of None, it tries again only if the service has named a time.
+    """
+    for delay in delays:
         try:
-            return await call_once(function, *args, **kwargs)
+            return await attempt()
         except InfrastructureError as error:
-            if (error.retry_after or 0) > LONGEST_RETRY_AFTER:
+            waits = [seconds for seconds in (delay, error.retry_after) if seconds is not None]
+            if isinstance(error, Refusal) or not waits or max(waits) > LONGEST_RETRY_AFTER:
                 raise
             with deadlines.waiting():
-                await asyncio.sleep(max(delay, error.retry_after or 0))
-    return await call_once(function, *args, **kwargs)
+                await asyncio.sleep(max(waits))
+    return await attempt()
 
 
 async def grade(grader: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

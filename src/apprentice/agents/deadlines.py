@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -56,3 +57,16 @@ def waiting() -> Iterator[None]:
     finally:
         for deadline in deadlines:
             deadline.count_waiters(-1)
+
+
+@contextmanager
+def in_turn(lock: threading.Lock | threading.Semaphore) -> Iterator[None]:
+    """Hold the lock. The time in its queue is others' work, and counts against no deadline."""
+    if not lock.acquire(blocking=False):
+        with waiting():
+            while not lock.acquire(timeout=0.05):  # in short waits, between which it can be stopped
+                pass
+    try:
+        yield
+    finally:
+        lock.release()

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from apprentice.agents.calling import EndsEpisode
@@ -17,12 +17,14 @@ from apprentice.chat.conversation import Conversation, Prompt, Untokenized
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.length import SMALL, size_of
 from apprentice.chat.messages import Parsed, ToolCall, ToolSchema
+from apprentice.chat.normalising import normalized
 from apprentice.chat.screen import Screen
 from apprentice.chat.steering import Steering
 from apprentice.core.seeds import digest
 from apprentice.episode import Ending, Episode, Message, Step
 
 T = TypeVar("T")
+Tools = Sequence[ToolLike | ToolSchema]
 
 _encoders = ThreadPoolExecutor(32, "encoder")
 """For long prompts. In asyncio's own few threads, other work would queue behind them."""
@@ -112,7 +114,7 @@ class Policy:
         self,
         messages: Sequence[Message],
         *,
-        tools: Sequence[ToolLike | ToolSchema] = (),
+        tools: Tools = (),
         role: str = "agent",
         state: Hashable | None = None,
         uses_turn: bool = True,
@@ -172,11 +174,39 @@ class Policy:
         """The messages as the model would read them."""
         return self._conversation.fit(messages, tools, self.max_prompt_tokens).messages
 
-    def prompt_ids(
-        self, messages: Sequence[Message], tools: Sequence[ToolLike | ToolSchema] = ()
-    ) -> list[int]:
+    def prompt_ids(self, messages: Sequence[Message], tools: Tools = ()) -> list[int]:
         """The prompt that `act` would build, or nothing if it would not fit."""
         return self._conversation.fit(messages, schemas(tools), self.max_prompt_tokens).ids
+
+
+class PolicyWrapper(Policy):
+    """A policy around another, which still records the steps. Override `shown`, or `act`."""
+
+    def __init__(self, inner: Policy):
+        self.inner, self.episode = inner, inner.episode
+        self.max_prompt_tokens = inner.max_prompt_tokens
+
+    @property
+    def turns_left(self) -> int:
+        return self.inner.turns_left
+
+    @turns_left.setter
+    def turns_left(self, turns: int) -> None:
+        self.inner.turns_left = turns
+
+    def shown(self, messages: Sequence[Message], tools: Tools) -> tuple[Sequence[Message], Tools]:
+        """What the model gets in place of the agent's messages and tools."""
+        return messages, tools
+
+    async def act(self, messages: Sequence[Message], *, tools: Tools = (), **options: Any) -> Reply:
+        messages, tools = self.shown(normalized(messages), tools)
+        return await self.inner.act(messages, tools=tools, **options)
+
+    def as_shown(self, messages: Sequence[Message], tools: list[ToolSchema]) -> list[Message]:
+        return self.inner.as_shown(messages, tools)
+
+    def prompt_ids(self, messages: Sequence[Message], tools: Tools = ()) -> list[int]:
+        return self.inner.prompt_ids(*self.shown(normalized(messages), tools))
 
 
 async def without_stalling(

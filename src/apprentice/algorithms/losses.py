@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -24,8 +25,13 @@ class Actions:
     advantages: Tensor
     lengths: list[int]
     """How many tokens each reply has."""
-    reference_logprobs: Tensor | None = None
+    columns: Mapping[str, Tensor] = field(default_factory=dict)
+    """What annotators have added, by name."""
     entropy: Tensor | None = None
+
+    @property
+    def reference_logprobs(self) -> Tensor | None:
+        return self.columns.get("reference")
 
     def reply_mean(self, values: Tensor) -> Tensor:
         """For each token, the mean of `values` over its reply."""

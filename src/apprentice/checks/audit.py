@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 
-from apprentice.advice import memories
-from apprentice.advice.advisor import Advisor
+from apprentice.agents.ability import brief
 from apprentice.algorithms.credit import groups_with_signal
 from apprentice.checks.answers import Answers
 from apprentice.checks.findings import Audit, Finding
-from apprentice.checks.overlap import overlap
 from apprentice.checks.probes import COMMONEST, Prober, Trial
 from apprentice.checks.references import broken_references
 from apprentice.checks.verdicts import judge, successes
@@ -20,14 +19,10 @@ from apprentice.core.seeds import seed_for
 from apprentice.episode import Blame
 from apprentice.errors import UserError
 from apprentice.recipe import Recipe
-from apprentice.recipe.splitting import split_tasks
-from apprentice.rollouts.context_length import first_prompt_lengths
 from apprentice.rollouts.explanations import explanation
 from apprentice.rollouts.player import Player
 from apprentice.tasks import Splits, Task
 from apprentice.tasks.identity import reference_of
-from apprentice.training.rollouts import Rollouts
-from apprentice.training.setup import ready_to_script, start_from_earlier_run, with_model
 
 _MEASURED = 2000
 """How many of the largest training tasks have their prompts measured, beside the held-out ones."""
@@ -35,41 +30,34 @@ _WITH_TOOLS = 8
 _MOST_TURNS = 32
 
 
-def audit(recipe: Recipe, count: int, try_model: bool = False) -> Audit:
-    """Probe `count` training tasks. No weights are read unless the model is tried."""
-    (splits, sides), result = split_tasks(recipe), Audit()
-    splits.fingerprints()  # it refuses tasks that are no JSON
-    if shared := overlap(splits, sides.trained_keys if recipe.start_from else ()):
-        result.findings.append(Finding("shared tasks", shared["message"]))
-    with ready_to_script(recipe, splits) as (player, context):
-        recipe = player.recipe
-        memories.check(recipe, splits)
-        result.notes += recipe.cautions()
-        largest = sorted(splits.train, key=lambda task: -len(repr(task.data)))[:_MEASURED]
-        measured = [*splits.evaluation, *splits.validation, *largest]
-        lengths = player.agents.run(
-            first_prompt_lengths(recipe, player.chat, measured, context.for_prompt)
-        )
-        misfits = {id(task) for task, tokens in lengths if tokens > context.for_prompt}
-        try:
-            context.check(lengths)
-        except UserError as error:
-            result.findings.append(Finding("too long", str(error)))
-        if broken := broken_references(
-            player, [t for t in splits.everything() if id(t) not in misfits]
-        ):
-            result.findings.append(broken)
-        tasks = _sample(recipe, [task for task in splits.train if id(task) not in misfits], count)
-        # An agent's prompts show only when it plays, so its largest task takes part.
-        extra = [task for task in largest[:1] if recipe.agent and task not in tasks]
-        trials = _probe(player, splits, tasks + extra)
-        result.findings += judge(trials)
-        result.notes += _notes(player, trials)
-        for trial in trials:
-            for name, episode in trial.episodes.items():
-                result.policies.setdefault(name, []).append(episode)
-        if try_model and not misfits:
-            _try_model(with_model(player, context, lengths), tasks, result)
+def audit(
+    player: Player, splits: Splits, count: int, with_model: Callable[[], Player] | None = None
+) -> Audit:
+    """Probe `count` training tasks. No weights are read unless the model is to be tried."""
+    recipe, result = player.recipe, Audit()
+    result.notes += recipe.cautions()
+    largest = sorted(splits.train, key=lambda task: -len(repr(task.data)))[:_MEASURED]
+    player.measure([*splits.evaluation, *splits.validation, *largest])
+    misfits = {id(task) for task, _ in player.context.misfits}
+    try:
+        player.context.check()
+    except UserError as error:
+        result.findings.append(Finding("too long", str(error)))
+    if broken := broken_references(
+        player, [t for t in splits.everything() if id(t) not in misfits]
+    ):
+        result.findings.append(broken)
+    tasks = _sample(recipe, [task for task in splits.train if id(task) not in misfits], count)
+    # An agent's prompts show only when it plays, so its largest task takes part.
+    extra = [task for task in largest[:1] if recipe.agent and task not in tasks]
+    trials = _probe(player, splits, tasks + extra)
+    result.findings += judge(trials)
+    result.notes += _notes(player, trials)
+    for trial in trials:
+        for name, episode in trial.episodes.items():
+            result.policies.setdefault(name, []).append(episode)
+    if with_model and not misfits:
+        _try_model(with_model(), tasks, result)
     return result
 
 
@@ -78,18 +66,17 @@ def _sample(recipe: Recipe, tasks: Sequence[Task], count: int) -> list[Task]:
 
 
 def _probe(player: Player, splits: Splits, tasks: Sequence[Task]) -> list[Trial]:
-    # Without the expert, since it is the recipe's own rewards that are in question.
-    turns = min(player.recipe.turn_limit, _MOST_TURNS)
-    recipe = player.recipe.with_settings(expert=None, max_turns=turns)
-    alone = Player(recipe, player.chat, player.agents, player.max_prompt_tokens)
+    # Without abilities, since it is the recipe's own rewards that are in question.
+    recipe = player.recipe.with_settings(max_turns=min(player.recipe.turn_limit, _MOST_TURNS))
+    alone = replace(player, recipe=recipe, abilities=())
     prober, trials = Prober(alone, Answers(_sample(recipe, splits.train, 10_000))), []
     prober.learn_form(tasks[:3])
-    with Progress(recipe.reads_terminal).stage("Probing", len(tasks)) as stage:
+    with Progress(recipe.reads_terminal).bar("Probing", len(tasks)) as bar:
         for task in tasks:
             trials.append(trial := prober.try_answers(task))
             if trial.tools and sum(bool(other.guesses) for other in trials) < _WITH_TOOLS:
                 prober.try_tools(trial)
-            stage.advance()
+            bar.advance()
     return trials
 
 
@@ -118,11 +105,10 @@ def _notes(player: Player, trials: Sequence[Trial]) -> Iterator[str]:
         yield f"The tool {name} has no docstring, so the model is not told what it does."
 
 
-def _try_model(rollouts: Rollouts, tasks: Sequence[Task], result: Audit) -> None:
-    recipe, tasks = rollouts.recipe, tasks[: rollouts.recipe.tasks_per_update]
-    start_from_earlier_run(recipe, rollouts.load)
-    episodes = result.policies["the model"] = rollouts.collect(
-        [Advisor(recipe, tasks, None).brief(tasks)],
+def _try_model(player: Player, tasks: Sequence[Task], result: Audit) -> None:
+    recipe, tasks = player.recipe, tasks[: player.recipe.tasks_per_update]
+    episodes = result.policies["the model"] = player.collect(
+        [brief([ability.for_evaluation(tasks) for ability in player.abilities], tasks)],
         key="check",
         attempts=recipe.group_size,
         temperature=recipe.temperature,

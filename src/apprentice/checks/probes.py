@@ -15,7 +15,6 @@ from apprentice.checks.answers import FORMS, NONSENSE, Answers
 from apprentice.checks.calls import guessed_calls, idle_call, respelt
 from apprentice.episode import Blame, Episode, Step
 from apprentice.recipe.recipe import DemonstratedReply
-from apprentice.rollouts.episode import settle
 from apprentice.rollouts.player import Player
 from apprentice.rollouts.scripts import demonstrating, reciting
 from apprentice.tasks import Task
@@ -168,5 +167,5 @@ class Prober:
         # In training these would stand beside episodes like the trial's earlier ones.
         if undecided := [episode for episode in played if episode.blame is Blame.GRADER]:
             graded = [e for e in trial.episodes.values() if e.error is None]
-            settle([*graded, *undecided], self.player.recipe)
+            self.player.settle([*graded, *undecided])
         return dict(zip(speakers, played, strict=True))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from apprentice.checks.findings import Finding
 from apprentice.episode import Episode
@@ -25,8 +26,8 @@ def broken_references(player: Player, tasks: Sequence[Task]) -> Finding | None:
     for task in {id(task): task for task in tasks}.values():
         for name in (name for name, value in task.data.items() if is_blank(value)):
             blank[name].append(task)
-    recipe = player.recipe.with_settings(expert=None, max_turns=2)
-    alone, found = Player(recipe, player.chat, player.agents, player.max_prompt_tokens), None
+    recipe = player.recipe.with_settings(max_turns=2)
+    alone, found = replace(player, recipe=recipe, abilities=()), None
     for name, own in sorted(blank.items(), key=lambda item: not _is_reference(*item))[
         :_MOST_FIELDS
     ]:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-from apprentice.chat.messages import shorten
 from apprentice.checks.findings import Audit
-from apprentice.core.text import message_text, plain
-from apprentice.episode import Episode
+from apprentice.core.text import plain
+from apprentice.evaluation.transcripts import show_episode
 from apprentice.runs.run import Run
 
 
@@ -75,7 +74,7 @@ def show_run(console: Console, run: Run) -> None:
     pairs = list(zip(run.evaluation("before"), run.evaluation("after"), strict=True))
     improved = (p for p in pairs if (p[1].outcome or 0) > (p[0].outcome or 0))
     for label, episode in zip(("Before RL", "After RL"), next(improved, pairs[0]), strict=True):
-        _show_episode(console, label, episode)
+        show_episode(console, label, episode)
     console.print()
     labels = {
         "untrained": "Untrained",
@@ -98,12 +97,6 @@ def show_run(console: Console, run: Run) -> None:
         console.print(plain(f"Advice rate: {run.advice_plot_file}"), soft_wrap=True)
 
 
-def show_finding(console: Console, finding: Mapping[str, Any], episodes: Sequence[Episode]) -> None:
-    console.print(plain(f"\nWatch: {finding['message']}", "bold yellow"), soft_wrap=True)
-    for place in finding["episodes"]:
-        _show_episode(console, "Example", episodes[place])
-
-
 def show_audit(console: Console, audit: Audit) -> None:
     table = Table("Policy", "outcome", "reward", "episodes", box=None, pad_edge=False)
     for name, episodes in audit.policies.items():
@@ -117,22 +110,5 @@ def show_audit(console: Console, audit: Audit) -> None:
     for finding in audit.findings:
         console.print(plain(f"\nFault: {finding.message}", "bold red"), soft_wrap=True)
         for episode in finding.episodes:
-            _show_episode(console, "Episode", episode)
+            show_episode(console, "Episode", episode)
     console.print(f"\nFaults found: {len(audit.findings) or 'none'}.", highlight=False)
-
-
-def _show_episode(console: Console, label: str, episode: Episode) -> None:
-    outcome = "unscored" if episode.outcome is None else f"outcome {episode.outcome:g}"
-    rewards: Counter[str] = Counter()
-    for step in episode.steps:
-        rewards.update(step.rewards)
-    earned = "".join(f", {name} {value:+.3g}" for name, value in rewards.items() if value)
-    title = f"\n{label}: task {episode.task_id}, {episode.ending}, {outcome}{earned}"
-    console.print(plain(title, "bold"))
-    table = Table(box=None, show_header=False)
-    for message in episode.messages:
-        if message["role"] != "system":
-            table.add_row(plain(message["role"], "dim"), plain(shorten(message_text(message), 300)))
-    console.print(table)
-    if episode.error:
-        console.print(plain(episode.error), soft_wrap=True)

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from apprentice.advice import memories
-from apprentice.advice.baselines import always_ask, baselines, expert_alone, never_ask
+from apprentice import launch
 from apprentice.episode import Episode
 from apprentice.errors import UserError
-from apprentice.evaluation.evaluate import evaluate
+from apprentice.evaluation.evaluate import baselines, evaluate
 from apprentice.evaluation.statistics import paired_gain, pass_at_k, summarize
-from apprentice.models.hosted import hosted
-from apprentice.models.openai_client import PREFIX
 from apprentice.recipe import Recipe
 from apprentice.recipe.reopening import as_trained, overridden
+from apprentice.rollouts.player import Player
 from apprentice.runs.plot import plot_cost_curve
 from apprentice.runs.run import Run
 from apprentice.tasks import Splits, Task
-from apprentice.training.rollouts import Rollouts
-from apprentice.training.setup import ready_to_play, start_from_earlier_run
 
 
 @dataclass(frozen=True)
@@ -38,20 +33,9 @@ def evaluate_recipe(
     """The score of a recipe's model as it is, which may be a hosted one."""
     recipe = overridden(recipe, overrides)
     splits = splits or recipe.split_tasks()
-    tasks, is_hosted = splits.evaluation, recipe.model.startswith(PREFIX)
-    with hosted(recipe, splits) if is_hosted else ready_to_play(recipe, splits, tasks) as rollouts:
-        if isinstance(rollouts, Rollouts):
-            start_from_earlier_run(recipe, rollouts.load)
-
-        def play(name: str, attempt: int | None = None) -> list[Episode]:
-            return evaluate(
-                rollouts, tasks, 0, memories.for_evaluation(rollouts.recipe, None), name, attempt
-            )
-
-        episodes = play("the model")
-        score = _with_pass_at_k(summarize(episodes), play, k)
-        if isinstance(rollouts, Rollouts):
-            score |= baselines(rollouts, tasks, 0)
+    with launch.evaluator_for(recipe, splits) as player:
+        episodes = evaluate(player, tasks := splits.evaluation, 0, "the model")
+        score = _score(player, tasks, 0, episodes, k)
     return Scored(score, episodes, recipe, splits)
 
 
@@ -65,23 +49,24 @@ def evaluate_run(
     """A run's score, with `before` for the policy as RL began and the paired `gain`."""
     recipe, splits = as_trained(run, overrides, recipe_file)
     latest, tasks = run.checkpoint(best), splits.evaluation
-    with ready_to_play(recipe, splits, tasks, run.template) as rollouts:
-        before, _ = _play_checkpoint(rollouts, run.checkpoint_folder(0), tasks, "before")
-        after, update = _play_checkpoint(rollouts, latest, tasks, "after")
-        score = _with_pass_at_k(
-            summarize(after), lambda *how: _play_checkpoint(rollouts, latest, tasks, *how)[0], k
+    with launch.evaluator_for(recipe, splits, run) as player:
+        before = evaluate(
+            player, tasks, launch.load_checkpoint(player, run.checkpoint_folder(0)), "before"
         )
-        score |= {"before": summarize(before), "gain": paired_gain(before, after)}
-        score |= baselines(rollouts, tasks, update)
+        after = evaluate(player, tasks, update := launch.load_checkpoint(player, latest), "after")
+        score = _score(player, tasks, update, after, k)
+    score |= {"before": summarize(before), "gain": paired_gain(before, after)}
     return Scored(score, after, recipe, splits)
 
 
-def _with_pass_at_k(
-    score: dict[str, Any], play: Callable[[str, int], list[Episode]], k: int
+def _score(
+    player: Player, tasks: Sequence[Task], update: int, episodes: list[Episode], k: int
 ) -> dict[str, Any]:
-    if k:
-        score["metrics"] |= pass_at_k([play(f"attempt {n + 1}", n) for n in range(k)])
-    return score
+    score = summarize(episodes)
+    if attempts := [evaluate(player, tasks, update, f"attempt {n + 1}", n) for n in range(k)]:
+        score["metrics"] |= pass_at_k(attempts)
+    # Baselines are scripted in a model's own tokens, which a hosted model does not show.
+    return score | (baselines(player, tasks, update) if player.format else {})
 
 
 def evaluate_costs(
@@ -92,29 +77,24 @@ def evaluate_costs(
     best: bool = False,
 ) -> list[dict[str, Any]]:
     """One model's score at each cost of advice. The curve is saved in the run folder."""
+    from apprentice.advice.baselines import always_ask, expert_alone, never_ask
+
     recipe, splits = as_trained(run, overrides, recipe_file)
     folder, tasks, scores = run.checkpoint(best), splits.evaluation, []
     if not recipe.expert:
         raise UserError("--costs is for a run with an expert.")
     for cost in costs:
         recipe.with_settings(advice_cost=cost)  # a bad one is refused before any work
-    with ready_to_play(recipe, splits, tasks, run.template) as rollouts:
+    with launch.evaluator_for(recipe, splits, run) as player:
         for cost in sorted(set(costs)):
-            rollouts.recipe = rollouts.recipe.with_settings(advice_cost=cost)
-            episodes, update = _play_checkpoint(rollouts, folder, tasks, f"cost {cost:g}")
-            scores.append({"cost": cost, **summarize(episodes)})
-        expert, model = expert_alone(rollouts, tasks), never_ask(rollouts, tasks, update)
+            priced = player.recipe.with_settings(advice_cost=cost)
+            player = replace(player, recipe=priced, abilities=launch.abilities_of(priced))
+            update = launch.load_checkpoint(player, folder)
+            scores.append(
+                {"cost": cost, **summarize(evaluate(player, tasks, update, f"cost {cost:g}"))}
+            )
+        expert, model = expert_alone(player, tasks), never_ask(player, tasks, update)
     for score in scores:
         score["baselines"] = {"always_ask": always_ask(expert, score["cost"]), "never_ask": model}
     plot_cost_curve(run, scores)
     return scores
-
-
-def _play_checkpoint(
-    rollouts: Rollouts, folder: Path, tasks: Sequence[Task], name: str, attempt: int | None = None
-) -> tuple[list[Episode], int]:
-    recipe = rollouts.recipe
-    update = rollouts.load(folder)["update"]
-    trained = memories.of_checkpoint(recipe, folder) if recipe.eval_memory == "trained" else None
-    memory = memories.for_evaluation(recipe, trained)
-    return evaluate(rollouts, tasks, update, memory, name, attempt), update

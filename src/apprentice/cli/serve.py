@@ -68,9 +68,10 @@ def serve(
     source, settings = Run.open(run), _settings(overrides)
     expert = "recipe" if own_expert or settings.get("expert") else "inbox"
     with _until_stopped(), closing(Server(host, port)) as server:
-        from apprentice.serving.api import api, keep_working, loaded
+        from apprentice.launch import service_for
+        from apprentice.serving.api import api, keep_working
 
-        with loaded(
+        with service_for(
             source, settings, recipe, best, expert=expert, records=record, shares_all=share_answers
         ) as service:
             server.start(api(service))
@@ -102,13 +103,14 @@ def chat(
     if not all("=" in field for field in task or []):
         raise UserError("--task takes NAME=VALUE.")
     fields = dict(field.split("=", 1) for field in task or [])
-    from apprentice.serving.api import keep_working, loaded
+    from apprentice.launch import service_for
+    from apprentice.serving.api import keep_working
     from apprentice.serving.conversing import converse
 
     expert = "recipe" if settings.get("expert") else "terminal"
     with (
         _until_stopped(),
-        loaded(
+        service_for(
             source, settings, recipe, best, expert=expert, records=record, shares_all=share_answers
         ) as service,
     ):

@@ -1,4 +1,4 @@
-"""Learners as Ray actors, that the loop calls as it would one `Learning`."""
+"""Learners as Ray actors, that the loop calls as it would one `Student`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from apprentice.cluster.shipping import Shipped, cause_of, share_cores
 from apprentice.engine.weights.loading import choose_device
 from apprentice.episode import Episode
 from apprentice.errors import WorkerLost, first_line
-from apprentice.training.setup import learning_for
 
 _PATIENCE = timedelta(hours=1)
 """Of a rank for the others, which may be loading a large model or joining a checkpoint."""
@@ -35,7 +34,7 @@ class _Rank:
 
     def start(self, shipped: Shipped, address: tuple[str, int], rank: int, size: int) -> None:
         share_cores(size)
-        with shipped.opened() as (player, _):
+        with shipped.opened() as player:
             device = choose_device(player.recipe.device)
             if size > 1:
                 socket_given = None if rank else self._listener.detach()
@@ -48,13 +47,13 @@ class _Rank:
                 dist.init_process_group(
                     backend, store=store, rank=rank, world_size=size, timeout=_PATIENCE
                 )
-            self._learning = learning_for(
+            self._student = shipped.build.student(
                 player, partial(ShardedModel, device) if size > 1 else None
             )
 
     def call(self, method: str, *arguments: Any) -> Any:
-        result = getattr(self._learning, method)(*arguments)
-        if self._learning.model.team.rank:
+        result = getattr(self._student, method)(*arguments)
+        if self._student.model.team.rank:
             return None
         return (result, arguments[0]) if method == "update" else result
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest.mock import patch
 
+from apprentice.cluster.compat import keeping_to_this_machine
 from apprentice.errors import UserError, first_line
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -51,14 +52,7 @@ def _private() -> dict[str, str]:
 def _start() -> None:
     import ray
 
-    # Even with the dashboard and usage reports off, the API server's process asks three clouds'
-    # metadata services where it runs. Nothing here needs it, and no setting leaves it out.
-    with (
-        patch("ray._private.node.Node.start_api_server"),
-        patch(
-            "ray._private.ray_constants.ENABLE_RAY_CLUSTER", False
-        ),  # if Ray was imported earlier
-    ):
+    with keeping_to_this_machine():
         ray.init(
             address="local",
             include_dashboard=False,

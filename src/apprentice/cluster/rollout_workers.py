@@ -12,14 +12,11 @@ from typing import Any
 import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayError
 
-from apprentice.advice.advisor import Briefed, varied
-from apprentice.advice.experts import Expert, chosen_expert
 from apprentice.cluster.shipping import Shipped, cause_of, share_cores
 from apprentice.episode import Blame, Ending, Episode
 from apprentice.errors import UserError, first_line
-from apprentice.rollouts.player import Player
-from apprentice.training.rig import apart
-from apprentice.training.rollouts import Collector, Job
+from apprentice.rollouts.agent_loop import AgentLoop
+from apprentice.rollouts.player import Job, NoModel, Player
 
 log = logging.getLogger(__name__)
 
@@ -31,21 +28,19 @@ _MOST_CALLS = 100_000
 
 class _Worker:
     def start(self, shipped: Shipped, among: int) -> int:
-        """Returns the longest prompt that it can take."""
+        """Returns the most tokens that it can take in a prompt and its reply."""
         share_cores(among)
         self._stack = ExitStack()
-        player, context = self._stack.enter_context(shipped.opened(among))
-        self._rollouts: Any = apart(player, context)
-        self._expert = chosen_expert(player.recipe.expert) if player.recipe.expert else None
-        return int(self._rollouts.max_prompt_tokens)
+        player = self._stack.enter_context(shipped.opened(among))
+        self._player = replace(player, backend=shipped.build.backend(player))
+        return self._player.context.tokens
 
     async def adopt(self, weights: Any, version: int) -> None:
-        await asyncio.to_thread(self._rollouts.adopt, weights, version)
+        await asyncio.to_thread(self._player.backend.adopt, weights, version)
 
     async def play(self, job: Job) -> tuple[list[Episode], int]:
-        work = self._rollouts.play(_with_expert(job, self._expert))
-        future = self._rollouts.agents.submit(work)
-        return await asyncio.wrap_future(future), self._rollouts.tokens_computed
+        future = self._player.agents.submit(self._player.play(job))
+        return await asyncio.wrap_future(future), self._player.backend.tokens_computed
 
     async def close(self) -> None:
         await asyncio.to_thread(self._stack.close)
@@ -66,26 +61,39 @@ class _Slot:
         return bool(self.started.done())
 
 
-class RayRollouts(Collector):
-    def __init__(self, player: Player, shipped: Shipped, places: Sequence[dict[str, Any]]):
-        self._shipped, self._count = shipped, len(places)
+class RayPlayer(Player):
+    """It hands each group to a worker."""
+
+    backend: RolloutWorkers
+
+    async def play(self, job: Job, on_episode: Callable[[], None] = lambda: None) -> list[Episode]:
+        async def group(number: int) -> list[Episode]:
+            first = job.first_number + number * job.attempts
+            own = replace(job, tasks=[job.tasks[number]], first_number=first)
+            for episode in (episodes := await self.backend.play_group(own)):
+                episode.group = number
+                on_episode()
+            return episodes
+
+        groups = await asyncio.gather(*map(group, range(len(job.tasks))))
+        return [episode for episodes in groups for episode in episodes]
+
+
+class RolloutWorkers(NoModel):
+    def __init__(self, agents: AgentLoop, shipped: Shipped, places: Sequence[dict[str, Any]]):
+        self.agents, self._shipped, self._count = agents, shipped, len(places)
         self._latest: tuple[Any, int] | None = None
         self._slots = [self._started(place) for place in places]
-        self._tokens, self._retrying = 0, asyncio.Lock()
+        self._retrying = asyncio.Lock()
         try:
-            room = min(slot.started.result() for slot in self._slots)
+            self.context = min(slot.started.result() for slot in self._slots), "the sampler"
         except RayError as error:
-            self.close()
+            self._stop()
             if isinstance(error, _DEATHS):
                 raise UserError(
                     f"A rollout worker died as it started: {first_line(error)}"
                 ) from None
             raise cause_of(error) from None
-        super().__init__(player.recipe, player.chat, player.agents, room)
-
-    @property
-    def tokens_computed(self) -> int:
-        return self._tokens
 
     def adopt(self, weights: Any, version: int) -> None:
         self._latest = ray.put(weights), version
@@ -102,28 +110,17 @@ class RayRollouts(Collector):
 
         self.agents.run(offer_to_all())
 
-    async def play(self, job: Job, on_episode: Callable[[], None] = lambda: None) -> list[Episode]:
-        async def group(number: int) -> list[Episode]:
-            first = job.first_number + number * job.attempts
-            episodes = await self._group(
-                replace(job, tasks=[job.tasks[number]], first_number=first)
-            )
-            for episode in episodes:
-                episode.group = number
-                on_episode()
-            return episodes
+    async def close(self) -> None:
+        await asyncio.to_thread(self._stop)
 
-        groups = await asyncio.gather(*map(group, range(len(job.tasks))))
-        return [episode for episodes in groups for episode in episodes]
-
-    def close(self) -> None:
+    def _stop(self) -> None:
         """Environments get a moment to close."""
         closing = [slot.actor.close.remote() for slot in self._slots]
         ray.wait(closing, num_returns=len(closing), timeout=12)
         for slot in self._slots:
             ray.kill(slot.actor)
 
-    async def _group(self, job: Job) -> list[Episode]:
+    async def play_group(self, job: Job) -> list[Episode]:
         with suppress(*_DEATHS):
             return await self._attempt(job)
         try:
@@ -145,7 +142,7 @@ class RayRollouts(Collector):
                 asyncio.shield(asyncio.wrap_future(slot.started)), _SECONDS_TO_START
             )
             await self._caught_up(slot)
-            episodes, tokens = await slot.actor.play.remote(_with_expert(job, None))
+            episodes, tokens = await slot.actor.play.remote(job)
         except _DEATHS:
             self._replace(slot)
             raise
@@ -157,7 +154,7 @@ class RayRollouts(Collector):
             ) from None
         finally:
             slot.groups -= 1
-        self._tokens += max(0, tokens - slot.tokens)
+        self.tokens_computed += max(0, tokens - slot.tokens)
         slot.tokens = max(tokens, slot.tokens)
         return list(episodes)
 
@@ -177,11 +174,3 @@ class RayRollouts(Collector):
         worker_class: Any = ray.remote(_Worker)
         actor = worker_class.options(**place, max_concurrency=_MOST_CALLS).remote()
         return _Slot(place, actor, actor.start.remote(self._shipped, self._count).future())
-
-
-def _with_expert(job: Job, expert: Expert | None) -> Job:
-    """A briefing travels without its expert, of which each worker has its own."""
-    tasks = [
-        varied(task, expert=expert) if isinstance(task, Briefed) else task for task in job.tasks
-    ]
-    return replace(job, tasks=tasks)

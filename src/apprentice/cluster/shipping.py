@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import ray
 import torch
@@ -15,11 +16,19 @@ from ray import cloudpickle
 from ray.exceptions import RayError
 
 from apprentice.errors import UserError, first_line
+from apprentice.models.backend import Backend
 from apprentice.recipe import Recipe
 from apprentice.recipe.file import recipe_in
-from apprentice.rollouts.context_length import Context
 from apprentice.rollouts.player import Player
-from apprentice.training.setup import ready_to_script
+from apprentice.training.student import Student
+
+
+class Builders(NamedTuple):
+    """How a worker makes its parts, which the launcher has chosen."""
+
+    player: Callable[..., AbstractContextManager[Player]]
+    backend: Callable[[Player], Backend]
+    student: Callable[..., Student]
 
 
 @dataclass(frozen=True)
@@ -33,9 +42,10 @@ class Shipped:
     search_path: list[str]
     template: str | None
     run_folder: Path | None
+    build: Builders
 
     @classmethod
-    def of(cls, recipe: Recipe, template: str | None) -> Shipped:
+    def of(cls, recipe: Recipe, template: str | None, build: Builders) -> Shipped:
         try:
             changes = cloudpickle.dumps(recipe.changes_from_file() if recipe.file else recipe)
         except Exception as error:
@@ -44,11 +54,17 @@ class Shipped:
                 "Put it in a file, which each worker runs for itself."
             ) from None
         return cls(
-            recipe.file, recipe.file_as_loaded, changes, list(sys.path), template, recipe.run_folder
+            recipe.file,
+            recipe.file_as_loaded,
+            changes,
+            list(sys.path),
+            template,
+            recipe.run_folder,
+            build,
         )
 
     @contextmanager
-    def opened(self, players: int = 1) -> Iterator[tuple[Player, Context]]:
+    def opened(self, players: int = 1) -> Iterator[Player]:
         """`players` is how many processes share the limit on episodes."""
         sys.path += [folder for folder in self.search_path if folder not in sys.path]
         recipe = recipe_in(self.file, self.source) if self.file else None
@@ -61,8 +77,8 @@ class Shipped:
             )
         if recipe.device == "auto" and not torch.cuda.is_available():
             recipe = recipe.with_settings(device="cpu")  # ranks cannot share an Apple GPU
-        with ready_to_script(recipe, recipe.splits_to_prepare(), self.template) as ready:
-            yield ready
+        with self.build.player(recipe, recipe.splits_to_prepare(), self.template) as player:
+            yield player
 
 
 def share_cores(among: int) -> None:

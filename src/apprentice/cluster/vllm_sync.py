@@ -12,11 +12,12 @@ from typing import Any
 import httpx2
 
 from apprentice.core.files import remove
+from apprentice.engine.sampling.params import SamplingParams
 from apprentice.episode import Step
 from apprentice.errors import InfrastructureError, UserError, first_line
 from apprentice.models.vllm import base_model, client_options, request_for, step_from
 from apprentice.rollouts.player import Player
-from apprentice.training.learning import Learning
+from apprentice.training.student import Student
 
 _PROBE = [{"role": "user", "content": "Name some things."}]
 _PROBE_TOKENS, _PROBE_TEMPERATURE = 32, 1.5
@@ -47,20 +48,20 @@ class VllmSync:
         room = next((size for size in (8, 16, 32, 64, 128, 256, 320) if size >= rank), 512)
         self._flags = _LORA_FLAGS.format(room, self._kept) if rank else "VLLM_SERVER_DEV_MODE=1"
 
-    def send(self, learning: Learning) -> str:
+    def send(self, student: Student) -> str:
         """Returns the model name to sample from."""
         if len(self._sent) == self._kept:
             self._retire(self._sent.pop(0))
         # The server's prefix cache goes by name and path, so neither is ever used twice.
         self._sent.append(name := f"apprentice-{secrets.token_hex(6)}")
         (folder := self._folder / name).mkdir(parents=True)
-        learning.write_for_server(folder)
+        student.write_for_server(folder)
         if self.recipe.lora_rank:
             self._post("/v1/load_lora_adapter", {"lora_name": name, "lora_path": str(folder)})
         else:
             self._reload(folder)
             name = self._base
-        self._check(learning, name)
+        self._check(student, name)
         return name
 
     def close(self) -> None:
@@ -85,9 +86,9 @@ class VllmSync:
         finally:
             self._post("/resume")
 
-    def _check(self, learning: Learning, name: str) -> None:
+    def _check(self, student: Student, name: str) -> None:
         probe = self._probe(name)
-        (ours,), (raw,) = (learning.logprobs([probe], t) for t in (_PROBE_TEMPERATURE, 1.0))
+        (ours,), (raw,) = (student.logprobs([probe], t) for t in (_PROBE_TEMPERATURE, 1.0))
         error, as_raw = (fmean(_differences(probe.logprobs, row)) for row in (ours, raw))
         if as_raw < min(error / 2, _TOLERANCE):
             raise UserError(
@@ -107,7 +108,9 @@ class VllmSync:
             )
 
     def _probe(self, name: str) -> Step:
-        request = request_for(name, self._prompt, _PROBE_TOKENS, _PROBE_TEMPERATURE, 0, ())
+        request = request_for(
+            name, self._prompt, SamplingParams(_PROBE_TOKENS, _PROBE_TEMPERATURE), ()
+        )
         try:
             step = step_from(
                 self._prompt, self._post("/v1/completions", request | {"ignore_eos": True}), ()

@@ -13,7 +13,7 @@ from rich.console import Console
 _SECONDS_BETWEEN_LINES = 10
 
 
-class Stage:
+class Bar:
     def __init__(self, bar: rich.progress.Progress, name: str, total: int, done: int):
         self._bar, self.console = bar, bar.console
         self._id = bar.add_task(name, total=total, completed=done, note="")
@@ -37,7 +37,7 @@ class Progress:
         self.console = Console(stderr=True, force_terminal=live)
 
     @contextmanager
-    def stage(self, name: str, total: int, done: int = 0) -> Iterator[Stage]:
+    def bar(self, name: str, total: int, done: int = 0) -> Iterator[Bar]:
         bar = rich.progress.Progress(
             rich.progress.TextColumn("{task.description:<20}"),
             rich.progress.BarColumn(bar_width=16),
@@ -50,4 +50,4 @@ class Progress:
             disable=not (self.console.is_terminal or self.console.is_jupyter),
         )
         with bar:
-            yield Stage(bar, name, total, done)
+            yield Bar(bar, name, total, done)

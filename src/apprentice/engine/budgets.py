@@ -10,7 +10,7 @@ from apprentice.engine.model import Model
 from apprentice.engine.tree import TokenTree
 
 _CACHE_SHARE, _BACKWARD_SHARE = 0.25, 0.6
-"""Of the card's spare memory, and of what that leaves. The rest is for logits and graphs."""
+"""Of the GPU's spare memory, and of what that leaves. The rest is for logits and graphs."""
 _FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from apprentice.engine import compat
 from apprentice.engine.attention.block import BlockPlan
 from apprentice.engine.attention.interface import TREE_ATTENTION, AttentionPlan, KeyValueStore
 from apprentice.engine.attention.sparse import SparsePlan
@@ -119,23 +120,9 @@ class Model:
             for name, parameter in self.trainable.items():
                 parameter.copy_(weights[name])
 
-    @contextmanager
-    def using(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
+    def using(self, weights: Mapping[str, Tensor]) -> AbstractContextManager[None]:
         """Run the network with other trainable weights: the reference's, or the critic's."""
-        others = {self.trainable[name]: weight for name, weight in weights.items()}
-        places = [
-            (module._parameters, name, own)
-            for module in self.network.modules()
-            for name, own in module._parameters.items()
-            if own in others
-        ]
-        for parameters, name, own in places:
-            parameters[name] = others[own]
-        try:
-            yield
-        finally:
-            for parameters, name, own in places:
-                parameters[name] = own
+        return compat.swapped(self.network, {self.trainable[n]: w for n, w in weights.items()})
 
     @torch.no_grad()
     def _adopt_tree_attention(self) -> bool:
@@ -197,7 +184,7 @@ class Model:
 
     @contextmanager
     def _trying_tree_attention(self) -> Iterator[None]:
-        original = self.config._attn_implementation
+        original = compat.attention_implementation(self.config)
         self.network.set_attn_implementation(TREE_ATTENTION)
         self.shares_prefixes = True
         try:

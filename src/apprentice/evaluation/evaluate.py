@@ -3,52 +3,57 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
 
-from apprentice.advice.advisor import Advisor
-from apprentice.advice.memory import Memory
+from apprentice.agents.ability import Ability, brief
 from apprentice.core.progress import Progress
 from apprentice.core.text import plain_text
 from apprentice.episode import Episode
 from apprentice.rollouts.explanations import explanation
 from apprentice.rollouts.failures import FailureWatch
+from apprentice.rollouts.player import Player
 from apprentice.tasks import Task
-from apprentice.tasks.streams import waves
-from apprentice.training.rollouts import Collector
 
 log = logging.getLogger(__name__)
 
 
 def evaluate(
-    rollouts: Collector,
+    player: Player,
     tasks: Sequence[Task],
     version: int,
-    memory: Memory | None = None,
     name: str | None = None,
     attempt: int | None = None,
+    *,
+    abilities: Sequence[Ability] = (),
     may_fail: bool = False,
 ) -> list[Episode]:
-    """The `memory` fills as the streams go on. With a `name`, progress is shown.
+    """With a `name`, progress is shown. The abilities, by default the player's, are copied first.
 
     A numbered `attempt` has random numbers of its own, and always samples.
     """
-    recipe = rollouts.recipe
+    recipe = player.recipe
     temperature = recipe.eval_temperature or (0.0 if attempt is None else recipe.temperature)
-    advisor = Advisor(recipe, tasks, memory)
-    batches: Iterable[Sequence[Task]] = [tasks]
-    if memory:
-        batches = waves(tasks, recipe.stream_field, recipe.stream_batch)
+    copies = [ability.for_evaluation(tasks) for ability in abilities or player.abilities]
+    batches = [tasks]
+    for copy in copies:
+        batches = [part for batch in batches for part in copy.batches(batch)]
+
+    def learn(episodes: list[Episode]) -> None:
+        for copy in copies:
+            copy.learn(episodes)
+
     with ExitStack() as stack:
-        stage = Progress(recipe.reads_terminal).stage(f"Evaluating {name}", len(tasks))
-        episodes = rollouts.collect(
-            map(advisor.brief, batches),
+        bar = Progress(recipe.reads_terminal).bar(f"Evaluating {name}", len(tasks))
+        episodes = player.collect(
+            (brief(copies, batch) for batch in batches),
             key="evaluation" if attempt is None else ("evaluation", attempt),
             attempts=1,
             temperature=temperature,
             version=version,
-            on_episode=stack.enter_context(stage).advance if name else lambda: None,
-            on_batch=advisor.remember,
+            on_episode=stack.enter_context(bar).advance if name else lambda: None,
+            on_batch=learn,
             replays=True,
         )
     failures = FailureWatch(recipe.max_unscored)
@@ -57,3 +62,10 @@ def evaluate(
         log.warning(plain_text(f"Evaluating {name}: {why}"))
     by_task = {episode.task_id: episode for episode in episodes}
     return [by_task[task.id] for task in tasks]
+
+
+def baselines(player: Player, tasks: Sequence[Task], version: int) -> dict[str, Any]:
+    """What the abilities say that the agent must beat, as a part of its score."""
+    each = (ability.baselines(player, tasks, version) for ability in player.abilities)
+    found = {name: score for own in each for name, score in own.items()}
+    return {"baselines": found} if found else {}

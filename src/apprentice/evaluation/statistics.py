@@ -36,7 +36,7 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
     """If some are unscored, the interval and `bounds` allow for any outcome of theirs."""
     scored = [episode for episode in episodes if episode.outcome is not None]
     outcomes, missing = [episode.outcome or 0.0 for episode in scored], len(episodes) - len(scored)
-    failed = [_before_advice(episode) for episode in scored if episode.blame is Blame.MODEL]
+    failed = [episode.outcome_before_costs for episode in scored if episode.blame is Blame.MODEL]
     score = interval(outcomes) | {"unscored": missing, "failed": len(failed)}
     score |= {"floor": min(failed)} if failed else {}
     if missing:
@@ -81,7 +81,7 @@ def pass_at_k(attempts: Sequence[Sequence[Episode]]) -> dict[str, Any]:
     Each of `attempts` has an episode for every task. Unscored episodes are left out.
     """
     tasks = [
-        [_before_advice(e) for e in episodes if e.outcome is not None]
+        [e.outcome_before_costs for e in episodes if e.outcome is not None]
         for episodes in zip(*attempts, strict=True)
     ]
     seen, kinds = {outcome for task in tasks for outcome in task}, {}
@@ -101,10 +101,6 @@ def _expected_best(values: Sequence[float], k: int) -> float:
     """The mean, over all subsets of k values, of their largest."""
     ways = (value * math.comb(below, k - 1) for below, value in enumerate(sorted(values)))
     return math.fsum(ways) / math.comb(len(values), k)
-
-
-def _before_advice(episode: Episode) -> float:
-    return round((episode.outcome or 0.0) + sum(asked.cost for asked in episode.consultations), 12)
 
 
 def batch_metrics(episodes: Sequence[Episode]) -> dict[str, Any]:

@@ -15,9 +15,6 @@ from apprentice.errors import UserError, first_line
 Vectors = NDArray[np.float32]
 
 
-DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-
-
 def load_encoder(name: str) -> Any:
     from sentence_transformers import SentenceTransformer
     from transformers.utils.logging import disable_progress_bar

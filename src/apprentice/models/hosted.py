@@ -1,20 +1,21 @@
-"""Episodes played by a model behind an OpenAI-compatible API, for comparison with our own."""
+"""A model behind an OpenAI-compatible API. Its replies have no ids to train on."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from apprentice.advice import memories
+from apprentice.agents.calling import with_retries
 from apprentice.agents.policy import HostedStep, Turn
 from apprentice.chat.messages import Parsed, assistant_message, call_id
 from apprentice.chat.openai_layout import to_openai
 from apprentice.chat.syntaxes import named_json
-from apprentice.episode import Message, Step
+from apprentice.engine.sampling.params import SamplingParams
+from apprentice.episode import Message
 from apprentice.errors import StopRun
+from apprentice.models.backend import Backend
 from apprentice.models.openai_client import (
     PREFIX,
     client_options,
@@ -22,13 +23,7 @@ from apprentice.models.openai_client import (
     only_choice,
     spoken_text,
 )
-from apprentice.models.services import Barred, PromptOverflow, Service, with_retries
-from apprentice.recipe import Recipe
-from apprentice.rollouts.agent_loop import AgentLoop
-from apprentice.tasks import Splits
-from apprentice.training.overflow import out_of_context
-from apprentice.training.rollouts import LocalCollector
-from apprentice.training.setup import prepared
+from apprentice.models.services import Barred, Service
 
 log = logging.getLogger(__name__)
 
@@ -38,73 +33,65 @@ _SIGNATURE = {"extra_content"}
 """Where Gemini signs its reasoning, on a message or a call."""
 
 
-@contextmanager
-def hosted(recipe: Recipe, splits: Splits) -> Iterator[HostedRollouts]:
-    options = client_options(recipe.model.removeprefix(PREFIX), None, None)
-    recipe = prepared(recipe, splits)
-    memories.check(recipe, splits)
-    with closing(AgentLoop(recipe)) as agents:
-        rollouts = HostedRollouts(recipe, agents, options)
-        try:
-            yield rollouts
-        finally:
-            agents.run(rollouts.client.close())
-
-
-class HostedRollouts(LocalCollector):
-    def __init__(self, recipe: Recipe, agents: AgentLoop, options: dict[str, Any]):
+class HostedBackend(Backend):
+    def __init__(
+        self,
+        name: str,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        timeout: float = 600,
+    ):
+        self.name, options = name, client_options(name.removeprefix(PREFIX), base_url, api_key)
         import openai
 
-        super().__init__(recipe, None, agents, 2**31)
         # The client's own retries would hide a dead server, and give up on a long Retry-After.
-        timeout = openai.Timeout(recipe.episode_timeout, connect=5)
-        self.client: Any = openai.AsyncOpenAI(**options, timeout=timeout, max_retries=0)
-        self._service = Service(recipe.model, options["api_key"])
+        patience = openai.Timeout(timeout, connect=5)
+        self._client: Any = openai.AsyncOpenAI(**options, timeout=patience, max_retries=0)
+        self._service = Service(name, options["api_key"])
         self._takes_temperature = True
 
-    async def sample(self, turn: Turn, temperature: float, seed: int) -> Step:
+    async def sample(self, prompt: Turn, params: SamplingParams) -> HostedStep:
         try:
-            choice = await with_retries(lambda: self._choice(turn, temperature), RETRY_DELAYS)
-        except PromptOverflow as error:
-            raise out_of_context(turn, error) from None
-        cut_off = choice.finish_reason == "length"
-        return HostedStep([], [], cut_off=cut_off, parsed=_parsed(choice.message))
+            return await with_retries(lambda: self.attempt(prompt, params), RETRY_DELAYS)
+        except Barred as error:  # every other request would fail in the same way
+            raise StopRun(str(error)) from None
 
-    async def _choice(self, turn: Turn, temperature: float) -> Any:
+    async def attempt(self, prompt: Turn, params: SamplingParams | None) -> HostedStep:
+        """One request. Without `params`, the server samples as it sees fit."""
         import openai
 
-        sampling = {"temperature": temperature} if self._takes_temperature else {}
+        request = self._request(prompt, params)
         try:
-            completion = await self.client.chat.completions.create(
-                **self._request(turn), **sampling
-            )
+            completion = await self._client.chat.completions.create(**request)
         except openai.OpenAIError as error:
-            if sampling and getattr(error, "param", None) == "temperature":
-                if self._takes_temperature:
-                    log.warning(
-                        "%s refuses a temperature, so it samples at its own.", self.recipe.model
-                    )
-                self._takes_temperature = False
-                return await self._choice(turn, temperature)
-            ours = failure(self._service, error)
-            # Every other request would fail in the same way.
-            raise (StopRun(str(ours)) if isinstance(ours, Barred) else ours) from None
-        return only_choice(self._service, completion)
+            if "temperature" not in request or getattr(error, "param", None) != "temperature":
+                raise failure(self._service, error) from None
+            if self._takes_temperature:
+                log.warning("%s refuses a temperature, so it samples at its own.", self.name)
+            self._takes_temperature = False
+            return await self.attempt(prompt, params)
+        choice = only_choice(self._service, completion)
+        cut_off = choice.finish_reason in ("length", "content_filter")
+        return HostedStep([], [], cut_off=cut_off, parsed=_parsed(choice.message))
 
-    def _request(self, turn: Turn) -> dict[str, Any]:
-        steering, longest = turn.steering, self.recipe.max_turn_tokens
-        choice: object = "required" if steering.must_call else None
-        if len(steering.must_call) == 1:
-            choice = {"type": "function", "function": {"name": steering.must_call[0]}}
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _request(self, prompt: Turn, params: SamplingParams | None) -> dict[str, Any]:
+        must_call = prompt.steering.must_call
+        choice: object = "required" if must_call else None
+        if len(must_call) == 1:
+            choice = {"type": "function", "function": {"name": must_call[0]}}
         request = {
-            "model": self.recipe.model.removeprefix(PREFIX),
-            "messages": _as_sent(turn.messages),
-            "tools": turn.tools,
+            "model": self.name.removeprefix(PREFIX),
+            "messages": _as_sent(prompt.messages),
+            "tools": prompt.tools or None,
             "tool_choice": choice,
-            "stop": list(steering.stop),
-            "max_completion_tokens": min(steering.max_tokens or longest, longest),
+            "stop": list(prompt.steering.stop) or None,
+            "max_completion_tokens": params and params.max_tokens,
+            "temperature": params.temperature if params and self._takes_temperature else None,
         }
-        return {name: value for name, value in request.items() if value}
+        return {name: value for name, value in request.items() if value is not None}
 
 
 def _parsed(message: Any) -> Parsed:

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import re
 import threading
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from typing import TypeVar
 
-from apprentice.agents.calling import LONGEST_RETRY_AFTER
-from apprentice.errors import InfrastructureError, StopRun
-
-T = TypeVar("T")
+from apprentice.errors import InfrastructureError, Refusal, StopRun
 
 FEWEST_FAILURES = 8
 PATIENCE = {"never answered": 3.0, "gone": 15.0, "failing": 120.0}
@@ -29,10 +24,6 @@ _OVERFLOW = re.compile(r"context.(?:length|size|window)|maximum model length|pro
 
 class PromptOverflow(ValueError):
     """The prompt is longer than the model's context. That is no outage, and trying again fails."""
-
-
-class Refusal(InfrastructureError):
-    """The server would give the same answer again."""
 
 
 class Barred(Refusal):
@@ -77,18 +68,6 @@ class Service:
             state = "never answered" if not self._has_answered else "gone" if is_gone else "failing"
             lasted = time.monotonic() - self._since
             return self._failures >= FEWEST_FAILURES and lasted >= PATIENCE[state]
-
-
-async def with_retries(request: Callable[[], Awaitable[T]], delays: Sequence[float]) -> T:
-    """After an outage it waits for the next delay, or for as long as the server asks."""
-    for delay in delays:
-        try:
-            return await request()
-        except InfrastructureError as error:
-            if isinstance(error, Refusal) or (error.retry_after or 0) > LONGEST_RETRY_AFTER:
-                raise
-            await asyncio.sleep(max(delay, error.retry_after or 0))
-    return await request()
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import httpx2
 
+from apprentice.agents.calling import with_retries
 from apprentice.agents.policy import Turn
+from apprentice.chat.format import ChatFormat
 from apprentice.core.seeds import seed_for
+from apprentice.engine.sampling.params import SamplingParams
 from apprentice.episode import Step
 from apprentice.errors import InfrastructureError, UserError, first_line
-from apprentice.models.services import PromptOverflow, Service, with_retries
-from apprentice.rollouts.context_length import Context
-from apprentice.rollouts.player import Player
+from apprentice.models.backend import Backend
+from apprentice.models.services import Service
 from apprentice.settings import Settings
-from apprentice.training.overflow import out_of_context
-from apprentice.training.rollouts import LocalCollector
 
 Json = dict[str, Any]
 
@@ -58,11 +58,11 @@ def base_model(settings: Settings) -> Json:
 
 
 def request_for(
-    model: str, prompt: list[int], limit: int, temperature: float, seed: int, stops: Collection[int]
+    model: str, prompt: list[int], params: SamplingParams, stops: Collection[int]
 ) -> Json:
-    sampling = {"max_tokens": limit, "temperature": temperature, "seed": seed, **_UNSHAPED}
+    sampling = {name: getattr(params, name) for name in ("max_tokens", "temperature", "seed")}
     wanted = {"return_token_ids": True, "logprobs": 0, "stop_token_ids": sorted(stops)}
-    return {"model": model, "prompt": prompt, **sampling, **wanted}
+    return {"model": model, "prompt": prompt, **sampling, **_UNSHAPED, **wanted}
 
 
 def step_from(prompt: list[int], response: httpx2.Response, stops: Collection[int]) -> Step:
@@ -79,45 +79,37 @@ def step_from(prompt: list[int], response: httpx2.Response, stops: Collection[in
     return Step(prompt, ids, logprobs, cut_off=reason == "length" and ids[-1] not in stops)
 
 
-class VllmRollouts(LocalCollector):
-    def __init__(self, player: Player, context: Context):
+class VllmBackend(Backend):
+    def __init__(self, settings: Settings, chat: ChatFormat):
         # The server would shorten a reply that passes its limit, without a word.
-        limit = base_model(player.recipe).get("max_model_len") or context.tokens
-        room = context.within(limit, "--max-model-len").for_prompt
-        super().__init__(player.recipe, player.chat, player.agents, room)
-        self._client = httpx2.AsyncClient(**client_options(self.recipe))
-        self._known = frozenset(self.chat.template.tokenizer.get_vocab().values())
-        self._serving, self._tokens = ("", 0), 0
+        self.context = base_model(settings).get("max_model_len") or 2**31, "--max-model-len"
+        self._client = httpx2.AsyncClient(**client_options(settings))
+        self._stops = chat.template.stop_ids
+        self._known = frozenset(chat.template.tokenizer.get_vocab().values())
+        self._serving = "", 0
         self._service = Service("The vLLM server at vllm_url", os.environ.get("VLLM_API_KEY"))
 
-    @property
-    def tokens_computed(self) -> int:
-        """Those that it sampled. What it read is the server's business."""
-        return self._tokens
+    def adopt(self, weights: str, version: int) -> None:
+        """`weights` is the name that the server has them under."""
+        self._serving = weights, version
 
-    def adopt(self, name: str, version: int) -> None:
-        self._serving = name, version
-
-    async def sample(self, turn: Turn, temperature: float, seed: int) -> Step:
-        prompt, stops = turn.prompt_ids + turn.opening, self.chat.template.stop_ids
-        limit = min(turn.steering.max_tokens or 2**31, self.recipe.max_turn_tokens)
+    async def sample(self, prompt: Turn, params: SamplingParams) -> Step:
+        ids, stops = prompt.prompt_ids + prompt.opening, self._stops
 
         async def attempt() -> Step:
-            nonlocal seed
+            nonlocal params
             name, version = self._serving
-            request = request_for(name, prompt, limit, temperature, seed, stops)
-            response = await self._post(request | {"stop": list(turn.steering.stop)})
-            step = step_from(prompt, response, stops)
+            request = request_for(name, ids, params, stops) | {"stop": list(prompt.steering.stop)}
+            step = step_from(ids, await self._post(request), stops)
             if not self._known.issuperset(step.action_ids):
-                seed = seed_for(seed)  # the learner gives the head's spare rows no chance
+                # The learner gives the head's spare rows no chance.
+                params = replace(params, seed=seed_for(params.seed))
                 raise InfrastructureError("vLLM sampled an id that the tokenizer lacks")
-            step.version, self._tokens = version, self._tokens + len(step.action_ids)
+            step.version = version
+            self.tokens_computed += len(step.action_ids)  # what it read is the server's business
             return step
 
-        try:
-            return await with_retries(attempt, RETRY_DELAYS)
-        except PromptOverflow as error:
-            raise out_of_context(turn, error) from None
+        return await with_retries(attempt, RETRY_DELAYS)
 
     async def _post(self, request: Json) -> httpx2.Response:
         try:
@@ -132,5 +124,5 @@ class VllmRollouts(LocalCollector):
         self._service.answered()
         return response
 
-    def close(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._client.aclose(), self.agents.loop)
+    async def close(self) -> None:
+        await self._client.aclose()

@@ -33,7 +33,7 @@ def describe(recipe: Recipe, folder: Path, splits: Splits | None = None) -> dict
         "set_from_python": recipe.code_from_python(),
         "settings": recipe.plain_settings(),
         "abilities": [name for name in ("expert", "memory") if getattr(recipe, name)]
-        + [ability.__name__ for ability in recipe.abilities],
+        + [getattr(ability, "__name__", "") for ability in recipe.abilities],
         "sources": {
             name: items
             for name, items in sources.items()

@@ -40,7 +40,7 @@ class Judge:
             f"{material}\nIs this true of the text? {rule} Say only Yes or No."
             for rule in self.rubric
         )
-        return fmean(self._ask(question, ("Yes", "No"), 1) == ["Yes"] for question in questions)
+        return fmean(said == ["Yes"] for said in self._ask(tuple(questions), ("Yes", "No"), 1))
 
     def rank(self, task: str, texts: Sequence[str]) -> list[float]:
         """From 1 for the best to 0 for the worst. Equal texts tie, and a lone one is scored."""
@@ -56,12 +56,16 @@ class Judge:
             f"{_quoted({'task': task, 'texts': labelled})}\nGood work: {' '.join(self.rubric)}\n"
             "List the letters of all the texts, the best first, and nothing else."
         )
-        order = [labelled[letter] for letter in self._ask(question, tuple(labelled), len(labelled))]
+        (letters,) = self._ask((question,), tuple(labelled), len(labelled))
+        order = [labelled[letter] for letter in letters]
         return [1 - order.index(text) / (len(order) - 1) for text in texts]
 
-    def _choose(self, question: str, options: tuple[str, ...], count: int) -> list[str]:
-        messages = [{"role": "system", "content": _RULES}, {"role": "user", "content": question}]
-        return self.model.choose(messages, options, count)
+    def _choose(
+        self, questions: Sequence[str], options: Sequence[str], count: int
+    ) -> list[list[str]]:
+        rules = {"role": "system", "content": _RULES}
+        prompts = [[rules, {"role": "user", "content": question}] for question in questions]
+        return self.model.choose_for_each(prompts, options, count)
 
 
 def _quoted(material: object) -> str:

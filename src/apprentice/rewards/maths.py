@@ -13,8 +13,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from apprentice.agents.deadlines import waiting
-from apprentice.agents.queues import in_turn
+from apprentice.agents.deadlines import in_turn, waiting
 from apprentice.errors import InfrastructureError, needs_extra
 from apprentice.rewards.references import Reference, references
 

@@ -8,11 +8,10 @@ from __future__ import annotations
 import errno
 import re
 import socket
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import fsum
 
-from apprentice.episode import Blame, Episode
+from apprentice.episode import Blame, Episode, by_group
 from apprentice.errors import GraderFailed, InfrastructureError, UserError
 from apprentice.settings import Settings
 
@@ -78,7 +77,7 @@ def count_failures(episodes: Sequence[Episode], settings: Settings) -> None:
     # Where outcomes are negative, a crash must not be the best way to end.
     floor = min([settings.failure_outcome, *(episode.outcome or 0.0 for episode in graded)])
     groups_graded = {episode.group for episode in graded}
-    for group in _groups(episodes):
+    for group in by_group(episodes):
         # A task that is played once, as in an evaluation, has the other tasks as its siblings.
         grader_works = group[0].group in groups_graded or (len(group) == 1 and bool(graded))
         for episode in group:
@@ -90,7 +89,7 @@ def count_failures(episodes: Sequence[Episode], settings: Settings) -> None:
 
 def charge_for_failures(episodes: Sequence[Episode], settings: Settings) -> None:
     """Put each such episode's reward `failure_cost` below that of every sibling that ended well."""
-    for group in _groups(episodes):
+    for group in by_group(episodes):
         sound = [e for e in group if e.outcome is not None and e.blame is not Blame.MODEL]
         for episode in (e for e in group if e.blame is Blame.MODEL):
             last = episode.last_action or episode.steps[-1]
@@ -106,10 +105,3 @@ def charge_for_failures(episodes: Sequence[Episode], settings: Settings) -> None
 def _reward(episode: Episode, role: str | None) -> float:
     outcome = episode.role_outcomes.get(role or "", episode.outcome or 0.0)
     return outcome + fsum(step.reward for step in episode.steps if role in (None, step.role))
-
-
-def _groups(episodes: Sequence[Episode]) -> list[list[Episode]]:
-    groups = defaultdict(list)
-    for episode in episodes:
-        groups[episode.group].append(episode)
-    return list(groups.values())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from apprentice.agents.calling import call, episode_scope
 from apprentice.agents.env import opened
@@ -30,6 +30,8 @@ class Context:
     tokens: int
     cause: str
     for_reply: int
+    first_prompts: Sequence[tuple[Task, int]] = ()
+    """The tasks that have been measured, with their lengths."""
 
     @classmethod
     def of(cls, recipe: Recipe, model_limit: int | None) -> Context:
@@ -37,19 +39,23 @@ class Context:
         return context.within(recipe.max_context_tokens or context.tokens, "max_context_tokens")
 
     def within(self, tokens: int, cause: str) -> Context:
-        return Context(tokens, cause, self.for_reply) if tokens < self.tokens else self
+        return replace(self, tokens=tokens, cause=cause) if tokens < self.tokens else self
 
     @property
     def for_prompt(self) -> int:
         return self.tokens - self.for_reply
 
-    def check(self, lengths: Sequence[tuple[Task, int]]) -> None:
+    @property
+    def misfits(self) -> list[tuple[Task, int]]:
+        return [(task, tokens) for task, tokens in self.first_prompts if tokens > self.for_prompt]
+
+    def check(self) -> None:
         limit = f"The context is {self.tokens} tokens, set by {self.cause}."
         if self.for_prompt <= 0:
             raise UserError(
                 f"max_turn_tokens={self.for_reply} leaves no room for a prompt. {limit}"
             )
-        if misfits := [(task, tokens) for task, tokens in lengths if tokens > self.for_prompt]:
+        if misfits := self.misfits:
             task, tokens = misfits[0]
             names = ", ".join(repr(other.id) for other, _ in misfits[1:6])
             others = f" Nor do {len(misfits) - 1} other tasks, such as {names}." if names else ""

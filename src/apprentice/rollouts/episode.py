@@ -8,8 +8,7 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from apprentice.advice.advisor import Briefed
-from apprentice.advice.policy import AdvisedPolicy, charge_for_advice
+from apprentice.agents.ability import Ability, wrap
 from apprentice.agents.calling import Blocked, call, episode_scope, grade
 from apprentice.agents.context import STRATEGIES
 from apprentice.agents.deadlines import Deadline, waiting
@@ -18,17 +17,22 @@ from apprentice.agents.policy import LimitReached, Policy, Speaker, Turn
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.messages import shorten
 from apprentice.core.redaction import redacted_error
-from apprentice.episode import Blame, Ending, Episode, Outcome, Step
+from apprentice.episode import Ending, Episode, Outcome, Step
 from apprentice.errors import BrokenReference, GraderFailed, StopRun
 from apprentice.recipe import Recipe
-from apprentice.rollouts.blame import blame_for, causes, charge_for_failures, count_failures
+from apprentice.rollouts.blame import blame_for, causes
 from apprentice.tasks.task import Task
 
 _LONGEST_ERROR = 20_000
 
 
 async def run_episode(
-    recipe: Recipe, chat: ChatFormat | None, max_prompt_tokens: int, task: Task, speaker: Speaker
+    recipe: Recipe,
+    chat: ChatFormat | None,
+    max_prompt_tokens: int,
+    task: Task,
+    speaker: Speaker,
+    abilities: Sequence[Ability] = (),
 ) -> Episode:
     async def speak(turn: Turn) -> Step:
         try:
@@ -40,8 +44,7 @@ async def run_episode(
 
     ours: list[Exception] = []  # failures to give a reply, which no reply has caused
     episode, deadline = Episode(task.id), Deadline(recipe.episode_timeout)
-    kind = partial(AdvisedPolicy, task.briefing) if isinstance(task, Briefed) else Policy
-    policy = kind(
+    policy = Policy(
         episode, chat, speak, recipe.turn_limit, max_prompt_tokens, recipe.secret_values()
     )
     context = STRATEGIES[recipe.context](recipe.context_turns)
@@ -50,7 +53,10 @@ async def run_episode(
     try:
         with episode_scope(recipe.tool_timeout):
             async with deadline:
-                _score(episode, await _outcome(agent, policy, deepcopy(task.data)))
+                _score(
+                    episode,
+                    await _outcome(agent, wrap(abilities, policy, task), deepcopy(task.data)),
+                )
     except (Exception, Blocked) as error:
         # Tasks that are scored as a group need no reference of their own.
         if not (recipe.score_group and isinstance(error, BrokenReference)):
@@ -61,9 +67,8 @@ async def run_episode(
             episode.error = (
                 f"{episode.error}The episode passed episode_timeout, {recipe.episode_timeout:g} s."
             )
-    if any(consultation.answer is None for consultation in episode.consultations):
-        episode.outcome, episode.error = None, episode.error or "The expert gave no answer."
-        episode.blame = Blame.OUTAGE
+    for ability in abilities:
+        ability.review(episode)
     for step in episode.steps:
         step.advantages = [0.0] * len(step.action_ids)
     if episode.ending is Ending.FINISHED and episode.last_action and episode.last_action.cut_off:
@@ -119,14 +124,6 @@ async def score_group(recipe: Recipe, task: Task, group: Sequence[Episode]) -> N
     except Exception as error:
         for episode in episodes:
             _fail(episode, error, task, recipe, follows_a_reply=False)
-
-
-def settle(episodes: Sequence[Episode], recipe: Recipe) -> None:
-    """The last word on a batch's scores: failures are counted, and advice is paid for."""
-    count_failures(episodes, recipe)
-    for episode in episodes if recipe.expert else ():
-        charge_for_advice(episode)
-    charge_for_failures(episodes, recipe)
 
 
 def _explain(error: BaseException, task: Task, recipe: Recipe) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from apprentice.episode import REFLECTION, Ending, Episode
+from apprentice.episode import Ending, Episode
 
 _WORTH_SAYING = 0.25
 _ENDINGS = {
@@ -30,7 +30,7 @@ def _causes(episodes: Sequence[Episode]) -> Iterator[str]:
     unpaid = [episode for episode in episodes if (episode.outcome or 0) <= 0]
     causes = Counter(_ENDINGS[e.ending] for e in unpaid if e.ending in _ENDINGS)
     for episode in unpaid:
-        steps = [step for step in episode.steps if step.role != REFLECTION]
+        steps = episode.actions
         if any(step.cut_off and not (step.text.strip() or step.called) for step in steps):
             causes[_SAID_NOTHING] += 1
         if any(step.malformed or "malformed" in step.rewards for step in steps):

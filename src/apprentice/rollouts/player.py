@@ -3,47 +3,172 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from apprentice.agents.policy import Speaker
+from apprentice.agents import calling
+from apprentice.agents.ability import Ability
+from apprentice.agents.policy import LimitReached, PromptTooLong, Speaker, Turn
 from apprentice.chat.format import ChatFormat
-from apprentice.episode import Episode
+from apprentice.core.seeds import seed_for
+from apprentice.engine.sampling.params import SamplingParams
+from apprentice.episode import Blame, Ending, Episode, Step
+from apprentice.errors import UserError
+from apprentice.models.backend import Backend
+from apprentice.models.services import PromptOverflow
 from apprentice.recipe import Recipe
 from apprentice.rollouts.agent_loop import AgentLoop
-from apprentice.rollouts.episode import run_episode, score_group, settle
+from apprentice.rollouts.blame import charge_for_failures, count_failures
+from apprentice.rollouts.context_length import Context, first_prompt_lengths
+from apprentice.rollouts.episode import run_episode, score_group
 from apprentice.tasks.task import Task
 
+_SECONDS_TO_CLOSE = 30
 
+
+def _nothing(*_: object) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Job:
+    """`attempts` episodes of each task. With the `key`, an episode's number seeds it."""
+
+    tasks: Sequence[Task]
+    attempts: int
+    temperature: float
+    key: object
+    first_number: int = 0
+
+
+class NoModel(Backend):
+    """For a player whose replies are all scripted, or sampled elsewhere."""
+
+    async def sample(self, prompt: Turn, params: SamplingParams) -> Step:
+        raise RuntimeError("this player has no model")
+
+
+@dataclass
 class Player:
-    def __init__(
-        self, recipe: Recipe, chat: ChatFormat | None, agents: AgentLoop, max_prompt_tokens: int
-    ):
-        """A hosted model has no `chat` format."""
-        self.recipe, self._chat, self.agents = recipe, chat, agents
-        self.max_prompt_tokens = max_prompt_tokens
-        self._room = asyncio.Semaphore(recipe.episodes_at_once)  # batches may overlap
+    recipe: Recipe
+    format: ChatFormat | None
+    """A hosted model has none."""
+    agents: AgentLoop
+    context: Context
+    abilities: Sequence[Ability] = ()
+    backend: Backend = field(default_factory=NoModel)
+
+    def __post_init__(self) -> None:
+        self.context = self.context.within(*self.backend.context)
+        self._room = asyncio.Semaphore(self.recipe.episodes_at_once)  # batches may overlap
 
     @property
     def chat(self) -> ChatFormat:
-        assert self._chat is not None
-        return self._chat
+        assert self.format is not None
+        return self.format
+
+    def measure(self, tasks: Sequence[Task]) -> None:
+        """Build these tasks' first prompts, so that the context can say whether they fit."""
+        lengths = first_prompt_lengths(self.recipe, self.chat, tasks, self.context.for_prompt)
+        self.context = replace(self.context, first_prompts=self.agents.run(lengths))
+
+    def close(self) -> None:
+        with suppress(UserError):  # the loop is blocked, which has been reported
+            wait([self.agents.submit(self.backend.close())], _SECONDS_TO_CLOSE)
+
+    def collect(
+        self,
+        batches: Iterable[Sequence[Task]],
+        *,
+        key: object,
+        attempts: int,
+        temperature: float,
+        version: int,
+        earlier: Sequence[Episode] = (),
+        on_episode: Callable[[], None] = _nothing,
+        on_batch: Callable[[list[Episode]], None] = _nothing,
+        replays: bool = False,
+    ) -> list[Episode]:
+        """`attempts` scored episodes of each task, in order. `key` seeds their randomness.
+
+        A batch is drawn only when the one before has ended. They all share one cache.
+        `earlier` episodes only make sampling faster. With `replays`, those that an outage took
+        are played again.
+        """
+        episodes: list[Episode] = []
+        remaining = iter(batches)
+
+        async def play_all() -> None:
+            # On a thread, since an ability may work hard to brief a batch, or to learn from it.
+            while tasks := await asyncio.to_thread(next, remaining, ()):
+                job = Job(tasks, attempts, temperature, key, len(episodes))
+                played = await self.play(job, on_episode)
+                if replays:
+                    await self._replay(job, played)
+                for episode in played:
+                    for step in episode.steps:
+                        step.version = version
+                    episode.group += len(episodes) // attempts
+                await asyncio.to_thread(on_batch, played)
+                episodes.extend(played)
+
+        def work(until: Future[Any]) -> None:
+            self.backend.work(until, (s.action_ids for episode in earlier for s in episode.steps))
+
+        self.agents.run(play_all(), work)
+        return self.settle(episodes)
 
     def script(
         self,
         tasks: Sequence[Task],
         speaker: Callable[[int], Speaker],
-        on_episode: Callable[[], None] = lambda: None,
+        on_episode: Callable[[], None] = _nothing,
         attempts: int = 1,
     ) -> list[Episode]:
         """`attempts` episodes of each task, with replies that do not come from the model."""
-        episodes = self.agents.run(self._play(tasks, attempts, speaker, on_episode))
-        settle(episodes, self.recipe)
+        return self.settle(self.agents.run(self._in_lanes(tasks, attempts, speaker, on_episode)))
+
+    def settle(self, episodes: list[Episode]) -> list[Episode]:
+        """The last word on a batch's scores: failures are counted, and abilities are paid for."""
+        count_failures(episodes, self.recipe)
+        for ability in self.abilities:
+            for episode in (episode for episode in episodes if episode.outcome is not None):
+                ability.settle(episode)
+        charge_for_failures(episodes, self.recipe)
         return episodes
 
-    def _expect(self, more_lanes: int) -> None:
-        """Hears how many more episodes run side by side, or with a negative number, fewer."""
+    async def play(self, job: Job, on_episode: Callable[[], None] = _nothing) -> list[Episode]:
+        def speaker(number: int) -> Speaker:
+            def speak(turn: Turn) -> Any:
+                seed = seed_for(self.recipe.seed, job.key, job.first_number + number, turn.index)
+                params = SamplingParams(self.recipe.max_turn_tokens, job.temperature, seed)
+                return self.sample(turn, params)
 
-    async def _play(
+            return speak
+
+        return await self.backend.guarding(
+            self._in_lanes(job.tasks, job.attempts, speaker, on_episode)
+        )
+
+    async def sample(self, turn: Turn, params: SamplingParams) -> Step:
+        """The reply is no longer than the turn asks for, or than the context has room for."""
+        room = self.context.tokens - len(turn.prompt_ids) - len(turn.opening)
+        limit = min(params.max_tokens, turn.steering.max_tokens or room, room)
+        try:
+            return await self.backend.sample(turn, replace(params, max_tokens=limit))
+        except PromptOverflow as error:
+            # A first prompt is the task's doing. A later one has grown by the agent's own turns.
+            ending = LimitReached(Ending.OUT_OF_CONTEXT)
+            raise (ending if turn.index else PromptTooLong(str(error))) from None
+
+    async def episode(self, task: Task, speaker: Speaker) -> Episode:
+        room = self.context.for_prompt
+        return await run_episode(self.recipe, self.format, room, task, speaker, self.abilities)
+
+    async def _in_lanes(
         self,
         tasks: Sequence[Task],
         attempts: int,
@@ -59,18 +184,30 @@ class Player:
                 for number in numbers:
                     group, task = number // attempts, tasks[number // attempts]
                     async with self._room:
-                        done[number] = await run_episode(
-                            self.recipe, self._chat, self.max_prompt_tokens, task, speaker(number)
-                        )
+                        done[number] = await self.episode(task, speaker(number))
                     done[number].group = group
                     members = range(group * attempts, (group + 1) * attempts)
                     if all(member in done for member in members):
                         await score_group(self.recipe, task, [done[member] for member in members])
                     on_episode()
             finally:
-                self._expect(-1)
+                self.backend.expect(-1)
 
         lanes = min(total, self.recipe.episodes_at_once)
-        self._expect(lanes)
+        self.backend.expect(lanes)
         await asyncio.gather(*(lane() for _ in range(lanes)))
         return [done[number] for number in range(total)]
+
+    async def _replay(self, job: Job, played: list[Episode]) -> None:
+        """Each as a new episode, with the random numbers that it had."""
+
+        async def again(number: int) -> None:
+            task, group = job.tasks[number // job.attempts], played[number].group
+            one = replace(job, tasks=[task], attempts=1, first_number=job.first_number + number)
+            (played[number],) = await self.play(one)
+            played[number].group = group
+
+        for delay in calling.RETRY_DELAYS:
+            if lost := [n for n, episode in enumerate(played) if episode.blame is Blame.OUTAGE]:
+                await asyncio.sleep(delay)
+                await asyncio.gather(*map(again, lost))

@@ -7,7 +7,6 @@ from collections.abc import Generator, Iterator, Sequence
 from copy import deepcopy
 from itertools import chain, repeat
 
-from apprentice.advice.policy import ASK
 from apprentice.agents.calling import call
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.chat.format import ChatFormat
@@ -18,24 +17,13 @@ from apprentice.recipe.recipe import DemonstratedReply, Recipe
 from apprentice.tasks import Task
 
 
-def asking(chat: ChatFormat, lesson: str = "") -> Speaker:
-    """Asks the expert at every turn, and says `lesson` in between."""
-
-    async def speak(turn: Turn) -> Step:
-        reply = ToolCall(ASK.name) if turn.uses_turn else lesson
-        ids = chat.template.encode_reply(_as_message(reply), turn.tools)
-        return Step(turn.prompt_ids, ids, role=turn.role)
-
-    return speak
-
-
 def reciting(chat: ChatFormat, replies: Sequence[DemonstratedReply]) -> Speaker:
     """Gives the replies in turn, and then the last again and again."""
     remaining = chain(replies, repeat(replies[-1]))
 
     async def speak(turn: Turn) -> Step:
         reply = next(remaining) if turn.uses_turn else "No notes."
-        return Step(turn.prompt_ids, chat.template.encode_reply(_as_message(reply), turn.tools))
+        return Step(turn.prompt_ids, chat.template.encode_reply(as_message(reply), turn.tools))
 
     return speak
 
@@ -65,7 +53,7 @@ def demonstrating(recipe: Recipe, chat: ChatFormat, task: Task) -> Speaker:
         reply = await call(next_reply, turn.messages)
         if not turn.uses_turn and not isinstance(reply, str):
             raise ValueError("a summary is due here, so the demonstrator must give text")
-        ids = demonstrated_ids(chat, turn.prompt_ids, _as_message(reply), turn.tools, secrets)
+        ids = demonstrated_ids(chat, turn.prompt_ids, as_message(reply), turn.tools, secrets)
         return Step(turn.prompt_ids, ids)
 
     return speak
@@ -81,7 +69,7 @@ def fault_of(episode: Episode) -> str | None:
     return episode.error
 
 
-def _as_message(reply: object) -> Message:
+def as_message(reply: object) -> Message:
     if isinstance(reply, str):
         return assistant_message(reply)
     calls = [reply] if isinstance(reply, ToolCall) else reply

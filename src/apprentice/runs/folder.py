@@ -63,7 +63,6 @@ class RunFolder:
     validations_file = _Place("validations.json")
     metrics_file = _Place("metrics.jsonl")
     template_file = _Place("chat_template.jinja")
-    imitation_file = _Place("imitation.safetensors")
     plot_file = _Place("learning_curve.png")
     advice_plot_file = _Place("advice_rate.png")
     cost_plot_file = _Place("cost_curve.png")

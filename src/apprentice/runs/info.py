@@ -80,15 +80,9 @@ def corrupting_changes(stored: dict[str, Any], info: dict[str, Any]) -> list[str
 
 def identity(info: dict[str, Any]) -> object:
     """What must be the same for work that was done under one description to serve another."""
-    settings = {
-        k: v for k, v in info["settings"].items() if k not in {*FREE_ON_RESUME, *PATH_SETTINGS}
-    }
-    return (
-        settings,
-        info["fingerprints"],
-        info["code"],
-        Path(info["settings"]["start_from"] or "").name,
-    )
+    settings, free = info["settings"], {*FREE_ON_RESUME, *PATH_SETTINGS}
+    fixed = [(name, settings[name]) for name in sorted(settings.keys() - free)]
+    return fixed, info["fingerprints"], info["code"], Path(settings["start_from"] or "").name
 
 
 def code_differs(stored: dict[str, Any], info: dict[str, Any]) -> bool:

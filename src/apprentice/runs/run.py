@@ -9,10 +9,8 @@ from typing import Any
 from apprentice.episode import Episode
 from apprentice.errors import UserError
 from apprentice.runs.episode_files import read_episodes
-from apprentice.runs.folder import MEMORY_FILE, RunFolder, damage, read_json
+from apprentice.runs.folder import MEMORY_FILE, RunFolder, read_json
 from apprentice.runs.format1 import Format1
-
-__all__ = ["FORMAT", "MEMORY_FILE", "Run", "damage", "memory_file", "read_json"]
 
 FORMAT = 2
 

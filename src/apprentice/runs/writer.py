@@ -15,12 +15,10 @@ from apprentice.core.files import partial_path, remove, write_json, write_text
 from apprentice.episode import Episode
 from apprentice.errors import UserError
 from apprentice.runs.episode_files import write_episodes
-from apprentice.runs.info import code_differs, corrupting_changes, identity, warn_of_changes
+from apprentice.runs.info import code_differs, corrupting_changes, warn_of_changes
 from apprentice.runs.run import Run
 from apprentice.runs.schema import to_record
-from apprentice.tasks.splits import Sides, Splits
-
-__all__ = ["RunWriter", "check_destination", "check_validation", "claimed", "identity"]
+from apprentice.tasks.splits import Sides
 
 _LOCK = ".lock"
 
@@ -41,11 +39,6 @@ def check_destination(path: Path, info: dict[str, Any]) -> None:
             raise UserError(f"{path} has made {max(saved)} updates; updates is {updates}.")
     elif run.metrics or "after" in run.summary:  # without them, nothing can be corrupted
         raise UserError(f"{path} has results but no checkpoints to resume. Choose a new folder.")
-
-
-def check_validation(run: Run, splits: Splits) -> None:
-    if run.info_file.exists():
-        Run.open(run.path).check_order(splits.validation)
 
 
 @contextmanager
@@ -76,7 +69,6 @@ class RunWriter:
     def start(self, template: str) -> None:
         """Clear what an attempt with no checkpoint to go on from has left."""
         self._keep_checkpoints(())
-        remove(self.run.imitation_file)
         remove(self.run.summary_file)
         remove(self.run.validations_file)
         remove(self.run.evaluation_file("before").parent)
@@ -125,8 +117,6 @@ class RunWriter:
 
     def prune_checkpoints(self) -> None:
         """Keep the start of RL, the best and the last two. Before RL, each stage's newest."""
-        remove(self.run.imitation_file)
-        remove(partial_path(self.run.imitation_file))
         if saved := self.run.checkpoints():
             kept = {0, self.run.best_update(), *list(saved)[-2:]}
             self._keep_checkpoints([folder for update, folder in saved.items() if update in kept])

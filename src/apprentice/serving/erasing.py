@@ -21,7 +21,8 @@ from apprentice.core.files import write_json, write_text
 from apprentice.episode import Episode
 from apprentice.errors import UserError
 from apprentice.runs.episode_files import read_episodes, write_episodes
-from apprentice.runs.run import MEMORY_FILE, Run
+from apprentice.runs.folder import MEMORY_FILE
+from apprentice.runs.run import Run
 from apprentice.serving.journal import Journal
 
 MARK = "[erased]"

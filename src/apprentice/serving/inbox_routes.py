@@ -45,7 +45,7 @@ class _Feedback(BaseModel, extra="forbid"):
 
 
 def inbox_routes(service: Service) -> list[BaseRoute]:
-    loop, inbox, remembered = service.rollouts.agents.loop, service.inbox, service.remembered
+    loop, inbox, remembered = service.player.agents.loop, service.inbox, service.remembered
 
     def action(method: str, path: str, act: _Act, body: type[BaseModel] | None = None) -> Route:
         """`act` runs on the agents' loop, with the path's number and the body's fields."""

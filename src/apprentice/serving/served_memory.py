@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from apprentice.advice.advisor import Advisor, Briefed
+from apprentice.advice.advisor import Advisor
 from apprentice.advice.audiences import EVERYONE, NOBODY, UNREVIEWED
-from apprentice.advice.experts import Advice
+from apprentice.advice.experts import Advice, Expert
 from apprentice.advice.memory import Entry, Memory, folded, same_numbers
+from apprentice.advice.policy import Briefing
 from apprentice.episode import Episode
 from apprentice.recipe import Recipe
 from apprentice.tasks import Task
@@ -26,11 +27,12 @@ class Visit:
     caller: str
     advisor: Advisor
     task: Task
+    briefing: Briefing
     shares_all: bool
 
     @property
     def recalled(self) -> Sequence[tuple[Entry, float]]:
-        return self.task.briefing.recalled if isinstance(self.task, Briefed) else ()
+        return self.briefing.recalled
 
     @property
     def place(self) -> Entry:
@@ -39,11 +41,11 @@ class Visit:
 
     @property
     def has_asked(self) -> bool:
-        return isinstance(self.task, Briefed) and bool(self.task.briefing.asked)
+        return bool(self.briefing.asked)
 
     @property
     def advice(self) -> list[Advice]:
-        asked = self.task.briefing.asked.values() if isinstance(self.task, Briefed) else ()
+        asked = self.briefing.asked.values()
         return [a.result() for a in asked if a.done() and not (a.cancelled() or a.exception())]
 
     @property
@@ -85,10 +87,12 @@ class ServedMemory:
         self._in_use = asyncio.Lock()
         self.unreviewed = list(memory.entries(UNREVIEWED)) if memory else []
 
-    async def visit(self, recipe: Recipe, data: dict[str, Any], caller: str) -> Visit:
+    async def visit(
+        self, recipe: Recipe, data: dict[str, Any], caller: str, expert: Expert | None
+    ) -> Visit:
         advisor = Advisor(recipe, [task := Task("served", data)], self._memory, caller)
-        (briefed,) = await self._alone(lambda: advisor.brief([task]))
-        return Visit(caller, advisor, briefed, self.shares_all)
+        (briefing,) = await self._alone(lambda: advisor.brief([task]))
+        return Visit(caller, advisor, task, replace(briefing, expert=expert), self.shares_all)
 
     async def store(
         self, entries: list[Entry], caller: str, overrules: bool = False

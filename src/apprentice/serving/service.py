@@ -11,16 +11,18 @@ from dataclasses import replace
 from typing import Any
 
 from apprentice.advice.audiences import EVERYONE, UNREVIEWED, caller_named, is_known
-from apprentice.advice.experts import Advice, Expert
+from apprentice.advice.demonstrating import asking
+from apprentice.advice.experts import Advice, Expert, chosen_expert
 from apprentice.advice.memory import Entry, Memory, folded
+from apprentice.advice.policy import NAME
+from apprentice.agents.ability import brief, with_briefing
 from apprentice.agents.calling import call
 from apprentice.agents.policy import Policy, Speaker, Turn
 from apprentice.chat.messages import assistant_message
 from apprentice.episode import Ending, Episode, Message, Step
 from apprentice.errors import StopRun, UserError
 from apprentice.recipe import Recipe
-from apprentice.rollouts.episode import run_episode
-from apprentice.rollouts.scripts import asking
+from apprentice.rollouts.player import Player
 from apprentice.runs.run import Run
 from apprentice.server.neutral import Answer, Listener, ModelRequest, answer_with
 from apprentice.server.web import ApiError
@@ -30,7 +32,6 @@ from apprentice.serving.inbox import Inbox, InboxExpert
 from apprentice.serving.journal import Asking, Journal, Served
 from apprentice.serving.sampling import speaker_for
 from apprentice.serving.served_memory import ServedMemory, Visit
-from apprentice.training.rollouts import Rollouts
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class Service:
     def __init__(
         self,
         run: Run,
-        rollouts: Rollouts,
+        player: Player,
         memory: Memory | None,
         journal: Journal,
         expert: str | Expert | None = None,
@@ -47,7 +48,7 @@ class Service:
         shares_all: bool = False,
     ):
         """Without an `expert`, an agent that asks for advice asks the inbox."""
-        self.run, self.rollouts, self.recipe = run, rollouts, rollouts.recipe
+        self.run, self.player, self.recipe = run, player, player.recipe
         self.memory, self.journal, self.inbox = memory, journal, Inbox(journal)
         self.remembered = ServedMemory(memory, run.served_memory_file, shares_all)
         self.names = [run.path.name, f"{run.path.name}-agent"]
@@ -116,10 +117,10 @@ class Service:
             await self.inbox.changed.wait()
 
     async def _as_model(self, asked: ModelRequest, hear: Listener) -> tuple[Answer, Served]:
-        rollouts, episode = self.rollouts, Episode("")
-        speaker = speaker_for(rollouts, asked, hear if asked.stream else None)
-        room = rollouts.max_prompt_tokens
-        answer = await answer_with(Policy(episode, rollouts.chat, speaker, 1, room), asked)
+        player, episode = self.player, Episode("")
+        speaker = speaker_for(player, asked, hear if asked.stream else None)
+        room = player.context.for_prompt
+        answer = await answer_with(Policy(episode, player.chat, speaker, 1, room), asked)
         for tool_call in answer.message.get("tool_calls", []):  # no two turns may share an id
             tool_call["id"] = f"{random.getrandbits(36):09x}"
         question, *later = episode.messages[:-1]
@@ -132,7 +133,7 @@ class Service:
             raise ApiError(400, "The last message must be the user's.", param="messages")
         task = await self._task(question["content"], asked.task)
         agent = Deployed(self.recipe, earlier, self._fewest_attempts)
-        speak, learned = speaker_for(self.rollouts, asked), False
+        speak, learned = speaker_for(self.player, asked), False
         fields = set(asked.task) - {self.recipe.stream_field, self.recipe.memory_scope}
         about = Asking({}, [], agent.tools, caller, follows_turns=bool(earlier))
         about = replace(about, has_own_fields=bool(fields))
@@ -192,14 +193,15 @@ class Service:
         return {self.recipe.question_field: question, "answer": "", **made, **fields}
 
     async def _visit(self, task: dict[str, Any], expert: str | Expert, caller: str) -> Visit:
-        recipe = self.recipe.model_copy(update={"expert": self.recipe.expert and expert})
-        return await self.remembered.visit(recipe, task, caller)
+        chosen = chosen_expert(expert) if self.recipe.expert else None
+        return await self.remembered.visit(self.recipe, task, caller, chosen)
 
     async def _play(self, visit: Visit, agent: Any, speaker: Speaker) -> Episode:
         recipe: Recipe = self.recipe.model_copy(update={"agent": agent, "env": None})
-        chat, room = self.rollouts.chat, self.rollouts.max_prompt_tokens
+        (task,) = brief((a for a in self.player.abilities if a.name != NAME), [visit.task])
         try:
-            return await run_episode(recipe, chat, room, visit.task, speaker)
+            advised = with_briefing(task, NAME, visit.briefing)
+            return await replace(self.player, recipe=recipe).episode(advised, speaker)
         except StopRun as error:
             raise ApiError(500, str(error)) from error
 
@@ -219,7 +221,7 @@ class Service:
             audience = EVERYONE if advice.share else question.caller
             entry = replace(question.place, audience=audience)
             return await self.remembered.correct(entry, advice.answer, question.caller)
-        ask, reflect = asking(self.rollouts.chat), speaker_for(self.rollouts, ModelRequest("", []))
+        ask, reflect = asking(self.player.chat), speaker_for(self.player, ModelRequest("", []))
 
         async def agent(policy: Policy, _: object) -> float:
             await policy.act(deepcopy(question.messages), tools=question.tools)

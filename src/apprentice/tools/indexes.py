@@ -15,7 +15,8 @@ from rich.progress import track
 
 from apprentice.core.files import atomically
 from apprentice.errors import UserError
-from apprentice.models.encoder import DEFAULT_ENCODER, load_encoder
+from apprentice.models.encoder import load_encoder
+from apprentice.settings import DEFAULT_ENCODER
 from apprentice.tools.documents import Passage
 from apprentice.tools.words import SEARCH_TERMS_VERSION, search_terms
 

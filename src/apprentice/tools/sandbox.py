@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tempfile import TemporaryFile
 from typing import IO
 
-from apprentice.agents.queues import in_turn
+from apprentice.agents.deadlines import in_turn
 from apprentice.agents.tool import idempotent
 from apprentice.errors import InfrastructureError, UserError
 from apprentice.tools.compat import interpreter

@@ -1,1 +1,1 @@
-"""The one loop, and the rollouts, imitation and evaluation around it."""
+"""One loop for every stage of training. A stage is a source, annotators and an objective."""

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from apprentice.advice import memories
-from apprentice.advice.baselines import baselines
-from apprentice.advice.memory import Memory
+from apprentice.agents.ability import Ability, of_checkpoint
 from apprentice.episode import Episode
-from apprentice.evaluation.evaluate import evaluate
+from apprentice.evaluation.evaluate import baselines, evaluate
 from apprentice.evaluation.statistics import paired_gain, summarize, withheld
-from apprentice.runs.run import damage
+from apprentice.rollouts.player import Player
+from apprentice.runs.folder import damage
 from apprentice.runs.writer import RunWriter
 from apprentice.tasks import Splits, Task
 from apprentice.tasks.streams import starts
-from apprentice.training.rig import Rig
+from apprentice.training.student import Student
+from apprentice.training.sync import WeightSync
 
 log = logging.getLogger(__name__)
 
@@ -25,19 +26,21 @@ _NO_START = "the checkpoint of update 0 is damaged, so the start cannot be score
 
 
 class HeldOut:
-    def __init__(self, rig: Rig, splits: Splits, writer: RunWriter):
-        self.rig, self.recipe, self.writer, self.run = rig, rig.rollouts.recipe, writer, writer.run
-        self.tasks, self.validation_tasks = splits.evaluation, splits.validation
-        if self.recipe.has_streams:  # whole streams are held out, which may be over `eval_limit`
-            field, limit = self.recipe.stream_field, self.recipe.eval_limit
-            self.validation_tasks = starts(splits.validation, field, limit)
+    def __init__(
+        self, player: Player, student: Student, sync: WeightSync, splits: Splits, writer: RunWriter
+    ):
+        self.player, self.student, self.sync = player, student, sync
+        self.writer, self.run, self.tasks = writer, writer.run, splits.evaluation
+        # Whole streams are held out, which may be over the limit.
+        recipe = player.recipe
+        self.validation_tasks = starts(splits.validation, recipe.stream_field, recipe.eval_limit)
 
-    def evaluate(self, stage: str, memory: Memory | None) -> None:
+    def evaluate(self, stage: str) -> None:
         """`untrained` or `before`."""
-        episodes = self._play(self.tasks, 0, memory, stage)
+        episodes = self._play(self.tasks, 0, stage)
         self.writer.record_evaluations({stage: episodes}, {stage: _summary(episodes, 0)})
 
-    def finish(self, update: int, memory: Memory | None, was_resumed: bool) -> None:
+    def finish(self, update: int, was_resumed: bool) -> None:
         """A resumed run's code may have changed, so its starting policy is scored again."""
         before, summary = self.run.evaluation("before"), dict[str, Any]()
         is_comparable = not (was_resumed and damage(self.run.checkpoint_folder(0)))
@@ -50,15 +53,13 @@ class HeldOut:
                 )
                 self.writer.forget_evaluation("untrained")
                 summary["before"] = _summary(before, 0)
-        after = self._play(self.tasks, update, memory, "after")
-        summary["after"] = _summary(after, update) | baselines(
-            self.rig.rollouts, self.tasks, update
-        )
+        after = self._play(self.tasks, update, "after")
+        summary["after"] = _summary(after, update) | baselines(self.player, self.tasks, update)
         summary["gain"] = paired_gain(before, after) if is_comparable else withheld(_NO_START)
         self.writer.record_evaluations({"before": before, "after": after}, summary)
 
-    def validate(self, update: int, memory: Memory | None) -> float | None:
-        episodes = self._play(self.validation_tasks, update, memory)
+    def validate(self, update: int) -> float | None:
+        episodes = self._play(self.validation_tasks, update)
         self.writer.record_validations(self.run.validations | {update: _outcomes(episodes)})
         outcome: float | None = summarize(episodes)["outcome"]
         return outcome
@@ -75,23 +76,21 @@ class HeldOut:
         self, update: int, tasks: list[Task], current: int, name: str | None = None
     ) -> list[Episode]:
         self._load(folder := self.run.checkpoint_folder(update))
-        episodes = self._play(tasks, update, memories.of_checkpoint(self.recipe, folder), name)
+        episodes = self._play(tasks, update, name, of_checkpoint(self.player.abilities, folder))
         self._load(self.run.checkpoint_folder(current))
         return episodes
 
     def _load(self, checkpoint: Path) -> None:
-        self.rig.learning.load(checkpoint)
-        self.rig.sampler_is_behind = True
+        self.student.load(checkpoint)
+        self.sync.is_behind = True
 
     def _play(
-        self, tasks: list[Task], update: int, trained: Memory | None, name: str | None = None
+        self, tasks: list[Task], update: int, name: str | None = None, saved: Sequence[Ability] = ()
     ) -> list[Episode]:
-        self.rig.catch_up(update)
-        memory = memories.for_evaluation(self.recipe, trained)
+        self.sync.catch_up(update)
         # Imitation is yet to teach the untrained model how to reply, so its failures stop nothing.
-        return evaluate(
-            self.rig.rollouts, tasks, update, memory, name, may_fail=name == "untrained"
-        )
+        may_fail = name == "untrained"
+        return evaluate(self.player, tasks, update, name, abilities=saved, may_fail=may_fail)
 
 
 def _summary(episodes: list[Episode], update: int) -> dict[str, Any]:

@@ -7,16 +7,20 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, variance
 from typing import Any
 
+from rich.console import Console
+
+from apprentice.agents.ability import Ability, Sign
+from apprentice.core.text import plain
 from apprentice.episode import Ending, Episode
+from apprentice.evaluation.transcripts import show_episode
 from apprentice.recipe import Recipe
 
 Row = dict[str, Any]
-Rank = Callable[[Episode], float]
 
 WINDOW = 4
 """The last updates are compared with as many first ones, or with as many of the best."""
@@ -24,7 +28,7 @@ _SOLVED = 0.9
 
 
 @dataclass(frozen=True)
-class _Change:
+class Change:
     first: list[float]
     last: list[float]
 
@@ -55,7 +59,8 @@ class _Change:
 
 
 class Watch:
-    def __init__(self, recipe: Recipe):
+    def __init__(self, recipe: Recipe, abilities: Sequence[Ability] = ()):
+        self._abilities = abilities
         self.compares_groups = recipe.group_size > 1 and not recipe.chosen_algorithm.critic
         self._first: list[Row] = []
         self._last: deque[Row] = deque(maxlen=WINDOW)
@@ -83,27 +88,22 @@ class Watch:
         if row["outcome"] is None:
             return
         earned = sum(value for value in row["rewards"].values() if value > 0)
-        asked = row.get("metrics", {}).get("advice_rate")
-        self._last.append(row := row | {"earned": earned, "advice_rate": asked})
+        self._last.append(row := row.get("metrics", {}) | row | {"earned": earned})
         self._first += [row] * (len(self._first) < WINDOW)
-        outcome = _Change(_column(self._best, "outcome"), _column(self._last, "outcome"))
+        outcome = Change(_column(self._best, "outcome"), _column(self._last, "outcome"))
         if len(self._best) < WINDOW or outcome.after > outcome.before:
             self._best = list(self._last)
 
-    def _change(self, name: str, since: Sequence[Row] = ()) -> _Change:
-        return _Change(_column(since or self._first, name), _column(self._last, name))
+    def _change(self, name: str, since: Sequence[Row] = ()) -> Change:
+        return Change(_column(since or self._first, name), _column(self._last, name))
 
-    def _signs(self) -> Iterator[tuple[str, str, Rank]]:
+    def _signs(self) -> Iterator[Sign]:
         yield from self._hacking()
         outcome = self._change("outcome")
         if not (outcome.after >= _SOLVED or outcome.moved(0.1, errors=1)):
             yield from self._stagnation(f"The outcome is {outcome.after:.2g}.")
-        if (asking := self._change("advice_rate")).after > 0.95 and asking.moved(0.1):
-            message = (
-                f"The agent is learning to always ask: its advice rate went {asking}. If it could "
-                "answer some tasks alone, lower temperature and learning_rate."
-            )
-            yield "always_asking", message, lambda e: len(e.consultations)
+        for ability in self._abilities:
+            yield from ability.signs(self._change)
         if (cut_off := self._change("cut_off")).moved(0.15):
             message = (
                 f"The share of replies that are cut off rose {cut_off}. Raise max_turn_tokens, "
@@ -121,7 +121,7 @@ class Watch:
             )
             yield "logprob_gap", message, lambda e: sum(len(step.action_ids) for step in e.steps)
 
-    def _hacking(self) -> Iterator[tuple[str, str, Rank]]:
+    def _hacking(self) -> Iterator[Sign]:
         outcome, earned = self._change("outcome"), self._change("earned")
         # Outcomes are noisy and often follow later, so one that merely lags is no sign yet.
         is_behind = outcome.rise <= 0 and outcome.rise + 3 * outcome.error < earned.rise / 2
@@ -144,7 +144,7 @@ class Watch:
             )
             yield "reward_hacking", message, lambda e: (e.reward or 0.0) - 3 * (e.outcome or 0.0)
 
-    def _stagnation(self, state: str) -> Iterator[tuple[str, str, Rank]]:
+    def _stagnation(self, state: str) -> Iterator[Sign]:
         """In a run that has learned its task, all of these are normal."""
         signal = self._change("signal")
         if self.compares_groups and signal.last and signal.after < 0.1:
@@ -168,6 +168,12 @@ class Watch:
                 "Calls may be costing more than they earn."
             )
             yield "tool_use_dying", message, lambda e: not e.uses_tools
+
+
+def show_finding(console: Console, finding: Row, episodes: Sequence[Episode]) -> None:
+    console.print(plain(f"\nWatch: {finding['message']}", "bold yellow"), soft_wrap=True)
+    for place in finding["episodes"]:
+        show_episode(console, "Example", episodes[place])
 
 
 def _column(rows: Iterable[Row], name: str) -> list[float]:

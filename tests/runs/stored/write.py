@@ -13,12 +13,12 @@ from pathlib import Path
 
 import tiny
 import torch
-from apprentice.training.scoring import evaluate_recipe, evaluate_run
 from serving import eventually, send, served, user
 
 import apprentice
 from apprentice.runs.run import FORMAT
 from apprentice.training.loop import Trainer
+from apprentice.training.scoring import evaluate_recipe, evaluate_run
 
 
 def stop_after(count, recipe, out):

@@ -14,15 +14,16 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from apprentice.engine.compat import flash_attention
 from apprentice.engine.tree import Branch, Indices
-from apprentice.engine.weights.loading import card_size
+from apprentice.engine.weights.loading import gpu_size
 
 KEYS_AT_ONCE = 2**18
 """Bounds the memory of the paths' gathered copies."""
 
 
 def keys_at_once(device: torch.device) -> int:
-    return int(KEYS_AT_ONCE * card_size(device))
+    return int(KEYS_AT_ONCE * gpu_size(device))
 
 
 def is_available(device: torch.device, dtype: torch.dtype) -> bool:
@@ -69,8 +70,7 @@ def _flash(
     window: int | None,
     scaling: float | None,
 ) -> Tensor:
-    # The operator behind torch's varlen_attn, which takes grouped queries only in later versions.
-    output: Tensor = torch.ops.aten._flash_attention_forward(
+    return flash_attention(
         query,
         key,
         value,
@@ -84,8 +84,7 @@ def _flash(
         scale=scaling,
         window_size_left=window - 1 if window else None,
         window_size_right=0 if window else None,
-    )[0]
-    return output
+    )
 
 
 class VarlenPlan:

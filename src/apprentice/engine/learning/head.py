@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from apprentice.engine.learning.batch import PackedSteps
 from apprentice.engine.model import Model
-from apprentice.engine.weights.loading import card_size
+from apprentice.engine.weights.loading import gpu_size
 
 _LOGITS_AT_ONCE = 2**23
 
@@ -58,5 +58,5 @@ def action_logprobs(
 def _rows_at_once(model: Model) -> int:
     logits = _LOGITS_AT_ONCE
     if model.device.type == "cuda":  # where a small chunk spends its time on launches
-        logits *= max(1, int(16 * card_size(model.device)))
+        logits *= max(1, int(16 * gpu_size(model.device)))
     return max(1, logits // model.vocabulary)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -24,9 +24,9 @@ class Sample:
     weight: float = 0.0
     """What each of its tokens counts. Weights come from the whole batch, so that neither
     skipping steps nor splitting them into trees changes the gradient."""
-    old_logprobs: list[float] | None = None
-    """None while the weights are still those that the update began with."""
-    reference_logprobs: list[float] | None = None
+    columns: dict[str, list[float]] = field(default_factory=dict)
+    """Values for each of its action tokens. `old` has the log-probs from before the update, and is
+    left out while the weights are still those."""
     is_stale: bool = False
 
 
@@ -75,16 +75,11 @@ class Learner:
             logprobs, entropy = action_logprobs(
                 self.model, packed, hidden, temperature, with_entropy
             )
+            columns = {name: packed.join([s.columns[name] for s in own]) for name in own[0].columns}
             # Never the sampler's log-probs, whose rounding depends on how it happened to batch.
-            old = packed.join_if_given([sample.old_logprobs for sample in own])
-            actions = Actions(
-                logprobs,
-                logprobs.detach() if old is None else old,
-                packed.join([sample.step.advantages for sample in own]),
-                packed.lengths,
-                packed.join_if_given([sample.reference_logprobs for sample in own]),
-                entropy,
-            )
+            old = columns.get("old", logprobs.detach())
+            advantages = packed.join([sample.step.advantages for sample in own])
+            actions = Actions(logprobs, old, advantages, packed.lengths, columns, entropy)
             losses = loss(actions)
             if not isinstance(losses, Tensor) or losses.shape != logprobs.shape:
                 raise UserError("A loss function must return a tensor with a value for each token.")

@@ -46,7 +46,7 @@ class GraphedPools(Pools):
         self._memory: Any = None
         self._stream: Any = None
         self._keys = [keys_at_once(model.device) >> halvings for halvings in (5, 3, 2, 1, 0)]
-        self.can_capture = not _may_wait_for_the_card(model.config)
+        self.can_capture = not _may_wait_for_the_gpu(model.config)
 
     def compute(self, branches: Sequence[Branch]) -> None:
         count = sum(len(branch.tokens) for branch in branches)
@@ -89,14 +89,14 @@ class GraphedPools(Pools):
         with (
             torch.cuda.device(device),
             torch.cuda.stream(torch.cuda.current_stream(device)),  # restored if the capture fails
-            # Tools may be using the card from other threads.
+            # Tools may be using the GPU from other threads.
             torch.cuda.graph(graph, self._memory, self._stream, "thread_local"),
         ):
             run()
         return graph.replay
 
 
-def _may_wait_for_the_card(config: Any) -> bool:
+def _may_wait_for_the_gpu(config: Any) -> bool:
     """Such a model would fail in mid-capture, which older PyTorch does not fully clean up after."""
     counts = ("num_experts", "num_local_experts", "n_routed_experts")
     has_experts = any(getattr(config, name, None) for name in counts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from apprentice.engine.model import Model
+from apprentice.engine.patching import replacing_forwards
 from apprentice.engine.weights.lora import is_plain_lora, merged_weight
 
 Product = Callable[[Tensor], Tensor]
@@ -17,6 +20,17 @@ Product = Callable[[Tensor], Tensor]
 _SIBLINGS: tuple[tuple[str, ...], ...] = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 """Layers that usually get the same input."""
 _FEW_ROWS = 128
+
+
+def merged_for_sampling(model: Model) -> AbstractContextManager[None]:
+    """On a CPU, run each adapted layer as one product with a merged copy of its weights.
+
+    The base weights stay untouched, since merging and unmerging would round them. A GPU's memory
+    is too dear for the copy, and bf16 would round the adapter away.
+    """
+    if model.device.type != "cpu" or model.dtype != torch.float32 or model.roles.count > 1:
+        return replacing_forwards({})
+    return replacing_forwards(fast_linears(model.network))
 
 
 @torch.no_grad()

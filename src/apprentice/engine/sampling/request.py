@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -11,31 +11,36 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from apprentice.engine.sampling.params import SamplingParams
 from apprentice.episode import Step
 
 
 @dataclass(eq=False)
 class Request:
     step: Step
-    max_tokens: int
-    temperature: float
-    """0 always takes the likeliest token, and reports log-probs at temperature 1."""
-    seed: int
-    top_p: float = 1.0
-    """For serving only: the log-probs stay those of the whole distribution."""
-    watch: Callable[[list[int]], bool] | None = None
-    """Sees the reply after each token, on the sampler's thread, and may say that it is complete."""
+    params: SamplingParams
+    forced: Sequence[int] = ()
+    """If given, the reply is these tokens, and only their log-probs are wanted."""
     is_complete: bool = False
     result: Future[Step] = field(default_factory=Future)
     draft: list[int] = field(default_factory=list)
     """Guesses at its next tokens, which the coming pass computes too."""
 
     def __post_init__(self) -> None:
-        self.random = np.random.default_rng(self.seed)
+        self.random = np.random.default_rng(self.params.seed)
 
     @property
     def tokens_left(self) -> int:
-        return self.max_tokens - len(self.step.action_ids)
+        return self.params.max_tokens - len(self.step.action_ids)
+
+
+def next_tokens(logprobs: Tensor, rows: Tensor, requests: Sequence[Request]) -> Tensor:
+    """For requests that are all forced, all greedy or all drawn."""
+    if requests[0].forced:
+        return rows.new_tensor([r.forced[len(r.step.action_ids)] for r in requests])
+    if requests[0].params.temperature:
+        return draw(logprobs, rows, requests)
+    return logprobs.argmax(-1)[rows]
 
 
 def draw(logprobs: Tensor, rows: Tensor, requests: Sequence[Request]) -> Tensor:

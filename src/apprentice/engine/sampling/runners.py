@@ -42,7 +42,8 @@ class TreeRunner:
     def admit(self, request: Request) -> int | None:
         promised = sum(other.tokens_left + 1 for other in self._paths)
         needed = (
-            self.cache.cost(self._marked(request, request.step.prompt_ids)) + request.max_tokens
+            self.cache.cost(self._marked(request, request.step.prompt_ids))
+            + request.params.max_tokens
         )
         if self.cache.held + promised + needed > self.cache.capacity:
             return None
@@ -102,7 +103,7 @@ class RowRunner:
 
     def admit(self, request: Request) -> int | None:
         groups = [*(cohort.requests for cohort in self._cohorts), *self._new.values(), [request]]
-        rows = (len(r.step.prompt_ids) + r.max_tokens for group in groups for r in group)
+        rows = (len(r.step.prompt_ids) + r.params.max_tokens for group in groups for r in group)
         if sum(rows) > self.capacity:
             return None
         self._new[len(request.step.prompt_ids)].append(request)

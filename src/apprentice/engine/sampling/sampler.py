@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
@@ -14,17 +14,20 @@ import torch
 
 from apprentice.engine.attention.varlen import VarlenPlan
 from apprentice.engine.model import Model
-from apprentice.engine.patching import merged_for_sampling
 from apprentice.engine.sampling.drafts import Drafter
 from apprentice.engine.sampling.graphs import GraphedPools
+from apprentice.engine.sampling.linears import merged_for_sampling
+from apprentice.engine.sampling.params import SamplingParams
 from apprentice.engine.sampling.pools import Pools
-from apprentice.engine.sampling.request import Request, draw, nucleus
+from apprentice.engine.sampling.request import Request, next_tokens, nucleus
 from apprentice.engine.sampling.runners import RowRunner, Runner, TreeRunner
 from apprentice.episode import Step
 
 BRIEF_PATIENCE = 0.002
 _PATIENCE = {"cpu": 0.05}
 """Seconds to wait for quick tools, so that batches are full, and on a CPU the same in every run."""
+_FORCED_AT_ONCE = 32
+"""Of one request in one pass. Each of them takes a row as wide as the vocabulary."""
 
 
 class Sampler:
@@ -46,7 +49,7 @@ class Sampler:
         self.capacity = capacity
         self.batch_tokens = batch_tokens
         self.tokens_computed = 0
-        self.graphs = GraphedPools(model, capacity) if model.plan is VarlenPlan else None
+        self.graphs: GraphedPools | None = None
         self.patience = _PATIENCE.get(model.device.type, BRIEF_PATIENCE)
         self.version = 0
         self._update: tuple[Mapping[str, torch.Tensor], int, Future[None]] | None = None
@@ -59,23 +62,33 @@ class Sampler:
     def submit(
         self,
         prompt_ids: list[int],
-        max_tokens: int,
-        temperature: float,
-        seed: int,
-        top_p: float = 1.0,
-        watch: Callable[[list[int]], bool] | None = None,
+        params: SamplingParams,
         role: str = "agent",
+        forced: Sequence[int] = (),
     ) -> Future[Step]:
         """Cancelling the future frees the request's place."""
-        if not 0 < len(prompt_ids) <= self.capacity - max_tokens:
+        if not 0 < len(prompt_ids) <= self.capacity - params.max_tokens:
             raise ValueError(f"a prompt of {len(prompt_ids)} tokens does not fit the cache")
-        request = Request(
-            Step(prompt_ids, [], role=role), max_tokens, temperature, seed, top_p, watch
-        )
+        request = Request(Step(prompt_ids, [], role=role), params, forced)
         with self._changed:
             self._arrived.append(request)
             self._changed.notify()
         return request.result
+
+    def score(self, steps: Sequence[Step]) -> list[Future[Step]]:
+        """The steps again, with the log-probs of their actions."""
+        with self._changed:  # so that they go into one batch
+            return [
+                self.submit(s.prompt_ids, SamplingParams(len(s.action_ids)), s.role, s.action_ids)
+                for s in steps
+            ]
+
+    def grow(self, capacity: int) -> None:
+        """Take a larger cache, once the replies under way have finished."""
+        with self._changed:
+            if capacity > self.capacity:
+                self.capacity = capacity
+                self.adopt(self.model.weights(), self.version)
 
     def expect(self, more_callers: int) -> None:
         """Count the callers that are about to submit, or with a negative number, that are done."""
@@ -122,6 +135,8 @@ class Sampler:
     def _new_runner(self) -> Runner:
         if not self.model.shares_prefixes:
             return RowRunner(self.model, self.capacity)
+        if self.model.plan is VarlenPlan and not (self.graphs and self.graphs.size > self.capacity):
+            self.graphs = GraphedPools(self.model, self.capacity)
         return TreeRunner(self.graphs or Pools(self.model, self.capacity), self.capacity)
 
     def _collect(self, until: Future[Any], patient: bool) -> None:
@@ -131,7 +146,7 @@ class Sampler:
             while patient and busy + len(self._arrived) < self._callers:
                 patient = self._changed.wait(self.patience)
             # Sorted, so that the order of arrival has no effect and equal prompts go in together.
-            self._waiting += sorted(self._arrived, key=lambda r: (r.step.prompt_ids, r.seed))
+            self._waiting += sorted(self._arrived, key=lambda r: (r.step.prompt_ids, r.params.seed))
             self._arrived = []
 
     def _admit(self, runner: Runner) -> None:
@@ -147,15 +162,21 @@ class Sampler:
 
     def _step(self, runner: Runner, drafter: Drafter | None) -> bool:
         """Add at least one token to every active request. Returns whether any finished."""
-        if drafter:
-            rivals = len({(*r.step.prompt_ids[-32:], *r.step.action_ids) for r in self._active})
-            for request in self._active:
+        rivals = drafter and len(
+            {(*r.step.prompt_ids[-32:], *r.step.action_ids) for r in self._active}
+        )
+        for request in self._active:
+            if request.forced and self.model.shares_prefixes:
+                ahead = request.forced[len(request.step.action_ids) : -1]
+                request.draft = list(ahead[:_FORCED_AT_ONCE])
+            elif drafter and rivals:
                 request.draft = drafter.draft(request, rivals)
         hidden, rows = runner.advance(self._active)
-        alike: defaultdict[tuple[float, float], dict[Request, list[int]]] = defaultdict(dict)
+        alike: defaultdict[tuple[float, ...], dict[Request, list[int]]] = defaultdict(dict)
         for request, own in zip(self._active, rows, strict=True):
-            alike[request.temperature, request.top_p][request] = own
-        for (temperature, top_p), chosen in alike.items():
+            params = request.params
+            alike[params.temperature, params.top_p, bool(request.forced)][request] = own
+        for (temperature, top_p, _), chosen in alike.items():
             used = sorted({row for own in chosen.values() for row in own})
             logprobs = self.model.logprobs(hidden[used], temperature or 1.0)
             places = {row: place for place, row in enumerate(used)}
@@ -182,15 +203,13 @@ class Sampler:
             own, index = np.unique([rows[r][depth] for r in requests], return_inverse=True)
             table = logprobs if len(own) == len(logprobs) else logprobs[torch.from_numpy(own)]
             places = torch.from_numpy(index).to(logprobs.device)
-            is_greedy = not requests[0].temperature
-            tokens = table.argmax(-1)[places] if is_greedy else draw(table, places, requests)
+            tokens = next_tokens(table, places, requests)
             chosen = table[places, tokens].tolist()
             for request, token, logprob in zip(requests, tokens.tolist(), chosen, strict=True):
                 request.step.action_ids.append(token)
                 request.step.logprobs.append(logprob)
-                request.is_complete = token in self.stop_ids or bool(
-                    request.watch and request.watch(request.step.action_ids)
-                )
+                stops, watch = token in self.stop_ids and not request.forced, request.params.watch
+                request.is_complete = stops or bool(watch and watch(request.step.action_ids))
             requests = [
                 r
                 for r in requests

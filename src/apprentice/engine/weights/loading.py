@@ -30,8 +30,8 @@ def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = next((kind for kind, found in present.items() if found), "cpu")
     device = torch.device(name)
-    missing_card = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
-    if missing_card or not present.get(device.type, True):
+    missing_gpu = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    if missing_gpu or not present.get(device.type, True):
         raise UserError(f"device is {name!r}, but PyTorch finds no such device here.")
     return device
 
@@ -43,8 +43,8 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return {"float32": torch.float32, "bfloat16": torch.bfloat16}[name]
 
 
-def card_size(device: torch.device) -> float:
-    """What to scale working memory by: 1 for 64 GB or more, and less for a smaller card."""
+def gpu_size(device: torch.device) -> float:
+    """What to scale working memory by: 1 for 64 GB or more, and less for a smaller GPU."""
     if device.type != "cuda":
         return 1.0
     return min(1.0, float(torch.cuda.get_device_properties(device).total_memory) / 2**36)

@@ -19,7 +19,6 @@ class Result:
     task: Task
     answer: str
     outcome: float | None
-    """Before the cost of advice."""
     other_scores: dict[str, float]
     """A game may pay only its roles, and an environment only its steps."""
 
@@ -28,7 +27,7 @@ class Result:
         answer = episode.messages[-1]["content"] if episode.messages else ""
         if episode.outcome is None or episode.error:
             return cls(task, answer, None, {})
-        outcome = episode.outcome + sum(asked.cost for asked in episode.consultations)
+        outcome = episode.outcome_before_costs
         # Pay for calls is left out, since a demonstrator that is always wrong earns it too.
         paid = sum(
             step.reward - (step.rewards.get("process", 0.0) if step.called else 0.0)

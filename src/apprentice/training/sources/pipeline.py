@@ -13,14 +13,13 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 
 from apprentice.episode import Episode
-from apprentice.rollouts.episode import settle
+from apprentice.rollouts.player import Job, Player
 from apprentice.tasks import Task
-from apprentice.training.rollouts import Collector, Job
 
 
 class Pipeline:
-    def __init__(self, rollouts: Collector):
-        self.rollouts, self.recipe = rollouts, rollouts.recipe
+    def __init__(self, player: Player):
+        self.player, self.recipe = player, player.recipe
         self._groups: deque[Future[list[Episode]]] = deque()
 
     def missing(self, needed: int, done: int, is_refill: bool) -> int:
@@ -33,7 +32,7 @@ class Pipeline:
         size = self.recipe.group_size
         for number, task in enumerate(tasks):
             job = Job([task], size, self.recipe.temperature, key, number * size)
-            self._groups.append(self.rollouts.agents.submit(self.rollouts.play(job)))
+            self._groups.append(self.player.agents.submit(self.player.play(job)))
 
     def take(self, count: int) -> list[Episode]:
         """The oldest groups, once they have ended."""
@@ -42,13 +41,11 @@ class Pipeline:
         async def ended() -> list[list[Episode]]:
             return await asyncio.gather(*map(asyncio.wrap_future, oldest))
 
-        groups = self.rollouts.agents.run(ended())
+        groups = self.player.agents.run(ended())
         for number, group in enumerate(groups):
             for episode in group:
                 episode.group = number
-        episodes = [episode for group in groups for episode in group]
-        settle(episodes, self.recipe)
-        return episodes
+        return self.player.settle([episode for group in groups for episode in group])
 
     def close(self) -> None:
         while self._groups:

@@ -8,10 +8,10 @@ from safetensors.torch import load_file
 import apprentice
 from apprentice import Env, Episode, Recipe, ToolEnv, Transition
 from apprentice.algorithms.catalogue import ALGORITHMS
-from apprentice.training.update import Updater
+from apprentice.training.student import Student
 
 
-def updater_and_episodes(outcomes=(1, 0, 0.5, 0, 2, 2, 2, 2), **settings):
+def student_and_episodes(outcomes=(1, 0, 0.5, 0, 2, 2, 2, 2), **settings):
     recipe = Recipe(model="m", tasks=[{}], env=print, algorithm="grpo", lora_rank=0, **settings)
     steps = tiny.forked_steps()
     for step in steps:
@@ -20,13 +20,15 @@ def updater_and_episodes(outcomes=(1, 0, 0.5, 0, 2, 2, 2, 2), **settings):
         Episode(0, steps[2 * n : 2 * n + 2], outcome, group=n // 4)
         for n, outcome in enumerate(outcomes)
     ]
-    return Updater(recipe, tiny.model(), 1024), episodes, steps
+    student = Student(recipe, tiny.model(), 1024)
+    student.begin(None, recipe.updates)
+    return student, episodes, steps
 
 
-def gradient_of(updater, episodes):
-    updater.optimizer.step = lambda rate: 0.0
-    metrics = updater.update(episodes, 0)
-    return {name: p.grad for name, p in updater.model.trainable.items()}, metrics
+def gradient_of(student, episodes):
+    student.optimizer.step = lambda rate: 0.0
+    metrics = student.update(episodes, 0)
+    return {name: p.grad for name, p in student.model.trainable.items()}, metrics
 
 
 def assert_is_gradient_of(total, steps, plain, gradient):
@@ -36,8 +38,8 @@ def assert_is_gradient_of(total, steps, plain, gradient):
 
 
 def test_a_flat_group_is_skipped_and_still_counts_in_the_mean():
-    updater, episodes, steps = updater_and_episodes()
-    (gradient, metrics), plain = gradient_of(updater, episodes), tiny.network()
+    student, episodes, steps = student_and_episodes()
+    (gradient, metrics), plain = gradient_of(student, episodes), tiny.network()
     total = -sum(tiny.row_logprobs(plain, s) @ torch.tensor(s.advantages) for s in steps)
     assert_is_gradient_of(total, steps, plain, gradient)
     rows = [step.prompt_ids + step.action_ids for step in steps[:8]]
@@ -45,10 +47,10 @@ def test_a_flat_group_is_skipped_and_still_counts_in_the_mean():
 
 
 def test_kl_and_entropy_reach_flat_groups_too():
-    updater, episodes, steps = updater_and_episodes(kl_weight=0.3, entropy_weight=0.2)
+    student, episodes, steps = student_and_episodes(kl_weight=0.3, entropy_weight=0.2)
     plain, reference, total = tiny.network(), tiny.network(seed=1), 0
-    updater.reference = dict(reference.named_parameters())
-    gradient, _ = gradient_of(updater, episodes)
+    student.annotators[0].weights = dict(reference.named_parameters())
+    gradient, _ = gradient_of(student, episodes)
     for step in steps:
         logprobs = tiny.row_logprobs(plain, step)
         d = logprobs - tiny.row_logprobs(reference, step)
@@ -60,10 +62,10 @@ def test_kl_and_entropy_reach_flat_groups_too():
 
 
 def test_kl_in_the_reward_is_charged_token_by_token():
-    updater, episodes, steps = updater_and_episodes(kl_weight=0.3, kl_in="reward")
+    student, episodes, steps = student_and_episodes(kl_weight=0.3, kl_in="reward")
     reference = tiny.network(seed=1)
-    updater.reference = dict(reference.named_parameters())
-    updater.update(episodes, 0)
+    student.annotators[0].weights = dict(reference.named_parameters())
+    student.update(episodes, 0)
     for step in steps:
         expected = -0.3 * (torch.tensor(step.logprobs) - tiny.row_logprobs(reference, step))
         assert step.token_rewards == pytest.approx(expected.tolist(), abs=1e-4)
@@ -72,16 +74,16 @@ def test_kl_in_the_reward_is_charged_token_by_token():
 
 def test_later_passes_are_clipped_against_the_sampling_policy():
     """By gradients, since Adam turns the rounding in one near zero into a step of either sign."""
-    updater, episodes, steps = updater_and_episodes(passes=3, learning_rate=2e-3)
-    seen, adam = [], updater.optimizer.step
+    student, episodes, steps = student_and_episodes(passes=3, learning_rate=2e-3)
+    seen, adam = [], student.optimizer.step
 
     def noting(rate):
-        own = updater.model.trainable.items()
+        own = student.model.trainable.items()
         seen.append(({n: p.detach().clone() for n, p in own}, {n: p.grad.clone() for n, p in own}))
         return adam(rate)
 
-    updater.optimizer.step = noting
-    assert updater.update(episodes, 0)["logprob_gap"] < 1e-4 and len(seen) == 3
+    student.optimizer.step = noting
+    assert student.update(episodes, 0)["logprob_gap"] < 1e-4 and len(seen) == 3
     old = torch.tensor([value for step in steps for value in step.logprobs])
     advantages = torch.tensor([value for step in steps for value in step.advantages])
     for weights, gradient in seen:
@@ -93,9 +95,9 @@ def test_later_passes_are_clipped_against_the_sampling_policy():
 
 
 def test_each_minibatch_of_each_pass_is_one_optimiser_step():
-    updater, episodes, _ = updater_and_episodes(range(8), passes=3, minibatches=2)
-    updater.update(episodes, 0)
-    assert updater.optimizer.state()["lm_head.weight/step"] == 6
+    student, episodes, _ = student_and_episodes(range(8), passes=3, minibatches=2)
+    student.update(episodes, 0)
+    assert student.optimizer.state()["lm_head.weight/step"] == 6
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

@@ -12,8 +12,8 @@ from starlette.responses import HTMLResponse
 from apprentice import Ending, InfrastructureError, Recipe, ToolEnv
 from apprentice.errors import StopRun
 from apprentice.helper_models import HostedModel
+from apprentice.launch import evaluator_for
 from apprentice.models import services
-from apprentice.models.hosted import hosted
 from apprentice.rewards import Judge
 
 OVERFLOWS = [
@@ -49,9 +49,9 @@ def play(monkeypatch):
             tasks=[{"id": -1}],
             eval_tasks=tasks,
         )
-        with hosted(recipe, splits := recipe.split_tasks()) as rollouts:
+        with evaluator_for(recipe, splits := recipe.split_tasks()) as player:
             options = {"key": 0, "attempts": 1, "temperature": 0, "version": 0}
-            return rollouts.collect([splits.evaluation], **options, on_episode=on_episode)
+            return player.collect([splits.evaluation], **options, on_episode=on_episode)
 
     return episodes
 

@@ -11,61 +11,71 @@ from apprentice.cluster.local import connected
 from apprentice.errors import UserError
 from apprentice.recipe import Recipe
 from apprentice.rollouts.player import Player
-from apprentice.training.learning import Learning
+from apprentice.training.student import Student
 
 if TYPE_CHECKING:
-    from apprentice.cluster.rollout_workers import RayRollouts
+    from apprentice.cluster.shipping import Builders
 
 _SECONDS_TO_PLACE = 300
 
 
 @contextmanager
-def launched(recipe: Recipe, player: Player, template: str | None) -> Iterator[Cluster]:
+def launched(
+    recipe: Recipe, player: Player, template: str | None, build: Builders
+) -> Iterator[Cluster]:
     """`recipe` is the one before `prepare`."""
     with connected(recipe.ray_address), ExitStack() as stack:
-        yield Cluster(recipe, player, template, stack)
+        yield Cluster(recipe, player, template, build, stack)
 
 
 class Cluster:
     """Ray is imported only once `connected` has set its defaults."""
 
-    def __init__(self, recipe: Recipe, player: Player, template: str | None, stack: ExitStack):
+    def __init__(
+        self,
+        recipe: Recipe,
+        player: Player,
+        template: str | None,
+        build: Builders,
+        stack: ExitStack,
+    ):
         from apprentice.cluster.learners import Learners
         from apprentice.cluster.shipping import Shipped
 
-        self._player, self._shipped = player, Shipped.of(recipe, template)
+        self._player, self._shipped = player, Shipped.of(recipe, template, build)
         learners = recipe.workers if recipe.learns_on_ray else 0
         samplers = 0 if recipe.vllm_url else recipe.rollout_actors
-        self._cards = _reserve_cards(recipe, learners, samplers, stack)
+        self._gpus = _reserve_gpus(recipe, learners, samplers, stack)
         places = [self._place(rank) for rank in range(learners)]
         self._learners = cache(
             lambda: stack.enter_context(closing(Learners(self._shipped, places)))
         )
-        # On cards they wait for the rollout workers, and size their batches by what those leave.
-        if learners and self._cards is None:
+        # On GPUs they wait for the rollout workers, and size their batches by what those leave.
+        if learners and self._gpus is None:
             self._learners()
 
-    def learning(self) -> Learning:
-        return cast(Learning, self._learners())
+    def student(self) -> Student:
+        return cast(Student, self._learners())
 
-    def rollouts(self) -> RayRollouts:
-        from apprentice.cluster.rollout_workers import RayRollouts
+    def player(self) -> Player:
+        from apprentice.cluster.rollout_workers import RayPlayer, RolloutWorkers
 
-        recipe = self._player.recipe
-        cards = (None if recipe.vllm_url else -1 - n for n in range(recipe.rollout_actors))
-        return RayRollouts(self._player, self._shipped, [self._place(card) for card in cards])
+        recipe = (own := self._player).recipe
+        gpus = (None if recipe.vllm_url else -1 - n for n in range(recipe.rollout_actors))
+        workers = RolloutWorkers(own.agents, self._shipped, [self._place(gpu) for gpu in gpus])
+        return RayPlayer(recipe, own.format, own.agents, own.context, own.abilities, workers)
 
-    def _place(self, card: int | None) -> dict[str, Any]:
-        """Learners fill the cards from the front, rollout workers from the back. Two may share."""
+    def _place(self, gpu: int | None) -> dict[str, Any]:
+        """Learners fill the GPUs from the front, rollout workers from the back. Two may share."""
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-        if self._cards is None or card is None:
+        if self._gpus is None or gpu is None:
             return {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
-        place = PlacementGroupSchedulingStrategy(self._cards, card % self._cards.bundle_count)
+        place = PlacementGroupSchedulingStrategy(self._gpus, gpu % self._gpus.bundle_count)
         return {"num_cpus": 0, "num_gpus": 0.5, "scheduling_strategy": place}
 
 
-def _reserve_cards(recipe: Recipe, learners: int, samplers: int, stack: ExitStack) -> Any:
+def _reserve_gpus(recipe: Recipe, learners: int, samplers: int, stack: ExitStack) -> Any:
     import ray
 
     if recipe.device not in ("auto", "cpu", "cuda"):

@@ -1,0 +1,119 @@
+"""Memory, the expert and reflection as one ability, which is all that the loop sees of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from apprentice.advice import baselines, demonstrating, memories
+from apprentice.advice.advisor import Advisor
+from apprentice.advice.experts import Expert, chosen_expert
+from apprentice.advice.memory import Memory
+from apprentice.advice.policy import NAME, AdvisedPolicy, Briefing, charge_for_advice
+from apprentice.agents.ability import Ability, Demonstration, Sign
+from apprentice.agents.policy import Policy
+from apprentice.episode import Blame, Episode
+from apprentice.errors import UserError
+from apprentice.recipe import Recipe
+from apprentice.rollouts.player import Player
+from apprentice.runs.folder import MEMORY_FILE
+from apprentice.runs.run import Run
+from apprentice.tasks import Splits, Task
+from apprentice.tasks.streams import by_stream, waves
+from apprentice.training.watch import Change
+
+
+class Advising(Ability):
+    name = NAME
+    recipe: Recipe
+
+    def __init__(self, recipe: Recipe):
+        super().__init__(recipe)
+        self.is_sequential = recipe.memory
+        self.advisor = Advisor(recipe, [], None)
+        self._checkpoint: Path | None = None
+
+    @cached_property
+    def expert(self) -> Expert | None:
+        return chosen_expert(self.recipe.expert) if self.recipe.expert else None
+
+    def brief(self, tasks: Sequence[Task], training_key: object) -> list[Briefing]:
+        return self.advisor.brief(tasks, training_key)
+
+    def wrap(self, policy: Policy, briefing: Briefing) -> Policy:
+        return AdvisedPolicy(policy, replace(briefing, expert=briefing.expert or self.expert))
+
+    def review(self, episode: Episode) -> None:
+        if any(consultation.answer is None for consultation in episode.consultations):
+            episode.outcome, episode.error = None, episode.error or "The expert gave no answer."
+            episode.blame = Blame.OUTAGE
+
+    def settle(self, episode: Episode) -> None:
+        if self.recipe.expert:
+            charge_for_advice(episode)
+
+    def learn(self, episodes: Sequence[Episode]) -> None:
+        self.advisor.remember(episodes)
+
+    def check(self, splits: Splits) -> None:
+        memories.check(self.recipe, splits)
+
+    def begin(self, tasks: Sequence[Task]) -> None:
+        saved = self._checkpoint and memories.of_checkpoint(self.recipe, self._checkpoint)
+        self.advisor = Advisor(self.recipe, tasks, saved or memories.at_start(self.recipe))
+
+    def save(self, checkpoint: Path) -> None:
+        if self.advisor.memory:
+            self.advisor.memory.save(checkpoint / MEMORY_FILE)
+
+    def load(self, checkpoint: Path) -> None:
+        """The file is read only when it is needed, which by default no evaluation does."""
+        self._checkpoint, self.advisor = checkpoint, Advisor(self.recipe, [], None)
+
+    def damage(self, checkpoint: Path) -> str | None:
+        try:
+            _ = self.recipe.memory and Memory.open(checkpoint / MEMORY_FILE)
+        except UserError as error:
+            return str(error)
+        return None
+
+    def for_evaluation(self, tasks: Sequence[Task]) -> Self:
+        recipe, trained = self.recipe, self.advisor.memory
+        if not trained and self._checkpoint and recipe.eval_memory == "trained":
+            trained = memories.of_checkpoint(recipe, self._checkpoint)
+        copy = type(self)(recipe)
+        copy.advisor = Advisor(recipe, tasks, memories.for_evaluation(recipe, trained))
+        return copy
+
+    def batches(self, tasks: Sequence[Task]) -> Iterable[Sequence[Task]]:
+        recipe = self.recipe
+        return waves(tasks, recipe.stream_field, recipe.stream_batch) if recipe.memory else [tasks]
+
+    def demonstrate(self, player: Player, shown: Sequence[Demonstration], key: int) -> None:
+        if self.recipe.expert:
+            demonstrating.add_expert(player, self.advisor, shown, key)
+
+    def baselines(self, player: Player, tasks: Sequence[Task], version: int) -> dict[str, Any]:
+        if not self.recipe.expert:
+            return {}
+        always = baselines.always_ask(
+            baselines.expert_alone(player, tasks), self.recipe.advice_cost
+        )
+        return {"always_ask": always, "never_ask": baselines.never_ask(player, tasks, version)}
+
+    def signs(self, change: Callable[[str], Change]) -> Iterator[Sign]:
+        if (asking := change("advice_rate")).after > 0.95 and asking.moved(0.1):
+            message = (
+                f"The agent is learning to always ask: its advice rate went {asking}. If it could "
+                "answer some tasks alone, lower temperature and learning_rate."
+            )
+            yield "always_asking", message, lambda episode: len(episode.consultations)
+
+    def plot(self, run: Run, splits: Splits) -> None:
+        from apprentice.runs.plot import plot_advice_rate
+
+        if self.recipe.expert and self.recipe.has_streams:
+            plot_advice_rate(run, by_stream(splits.evaluation, self.recipe.stream_field).values())

@@ -1,0 +1,31 @@
+"""The private interfaces of PyTorch and Transformers still are what the engine takes them for."""
+
+import tiny
+import torch
+
+from apprentice.engine import compat
+
+
+def test_the_flash_operator_takes_our_options():
+    arguments = torch.ops.aten._flash_attention_forward.default._schema.arguments
+    names = [argument.name for argument in arguments]
+    assert names[:7] == ["query", "key", "value", "cum_seq_q", "cum_seq_k", "max_q", "max_k"]
+    assert {"is_causal", "scale", "window_size_left", "window_size_right"} <= set(names)
+
+
+def test_the_attention_that_was_set_is_read_back():
+    (network := tiny.network()).set_attn_implementation("eager")
+    assert compat.attention_implementation(network.config) == "eager"
+
+
+def test_parameters_are_swapped_and_put_back():
+    layer = torch.nn.Linear(1, 1, bias=False)
+    own = layer.weight
+    with compat.swapped(layer, {own: torch.full((1, 1), 3.0)}):
+        assert layer(torch.ones(1)) == 3
+    assert layer.weight is own
+
+
+def test_weights_get_the_names_of_their_files():
+    weights = dict((network := tiny.network()).named_parameters())
+    assert compat.as_in_files(network, weights).keys() == weights.keys()
