@@ -1,7 +1,5 @@
 """Train LLM agents by reinforcement learning. Importing this package does not load torch."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from apprentice.agents.ability import Ability

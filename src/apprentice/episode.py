@@ -1,7 +1,5 @@
 """The records that everything shares."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress

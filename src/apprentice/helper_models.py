@@ -1,7 +1,5 @@
 """Models that take part without being trained: judges, simulated users and world models."""
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import inspect

@@ -1,7 +1,5 @@
 """Memory, the expert and reflection as one ability, which is all that the loop sees of them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property

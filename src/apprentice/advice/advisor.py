@@ -1,7 +1,5 @@
 """Between episodes: what a task is told from the memory, and what its episode leaves there."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections import defaultdict

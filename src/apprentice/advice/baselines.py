@@ -1,7 +1,5 @@
 """What an agent with an expert must beat: always asking, and never asking."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -5,8 +5,6 @@ asking in its place with weight 1 - cost. The best fit then finds asking likelie
 exactly when that answer's chance of being right is below 1 - cost, which is when asking pays.
 """
 
-from __future__ import annotations
-
 import random
 from collections.abc import Sequence
 

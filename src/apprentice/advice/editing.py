@@ -1,7 +1,5 @@
 """Changing a memory by hand, in a file or in all the copies that a run keeps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Who answers when the agent asks."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections.abc import Awaitable, Callable

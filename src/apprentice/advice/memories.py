@@ -1,7 +1,5 @@
 """Which memory training and evaluation begin with."""
 
-from __future__ import annotations
-
 import logging
 from pathlib import Path
 

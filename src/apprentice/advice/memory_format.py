@@ -1,7 +1,5 @@
 """How a memory is stored, and how one of an earlier format is brought up to date."""
 
-from __future__ import annotations
-
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress

@@ -1,7 +1,5 @@
 """A policy that reads its memory and may hand a turn to the expert. Its caller need not know."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy

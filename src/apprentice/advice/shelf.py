@@ -1,7 +1,5 @@
 """The vectors of one kind of entry in one stream, laid out for a single product."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

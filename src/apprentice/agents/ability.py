@@ -1,7 +1,5 @@
 """What an agent can do beside acting, such as remembering. The loop knows no ability by name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass

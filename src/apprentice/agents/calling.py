@@ -1,7 +1,5 @@
 """Calls into users' code, which may be sync or async, may fail, and may never return."""
 
-from __future__ import annotations
-
 import asyncio
 import ctypes
 import inspect

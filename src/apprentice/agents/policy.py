@@ -1,7 +1,5 @@
 """The model as an agent's code sees it. `Policy.act` is the only place where a step is recorded."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor

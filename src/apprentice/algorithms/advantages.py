@@ -4,8 +4,6 @@ It returns, for each episode, a number, a number for each step, or a list for ea
 number for each action token.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice

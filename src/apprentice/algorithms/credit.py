@@ -1,7 +1,5 @@
 """From a batch of episodes to an advantage and a weight for every action token."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

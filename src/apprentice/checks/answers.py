@@ -1,7 +1,5 @@
 """Answers that solve nothing, made up for a task."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from itertools import cycle, islice

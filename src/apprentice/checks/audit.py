@@ -1,7 +1,5 @@
 """What `apprentice check` does."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

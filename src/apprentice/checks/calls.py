@@ -1,7 +1,5 @@
 """Tool calls that an agent could stumble on, made from a tool's schema and a task's own values."""
 
-from __future__ import annotations
-
 import random
 import re
 from collections.abc import Iterator, Sequence

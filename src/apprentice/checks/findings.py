@@ -1,7 +1,5 @@
 """What a check has to say."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from apprentice.episode import Episode

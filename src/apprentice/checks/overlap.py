@@ -1,7 +1,5 @@
 """Tasks that are both trained on and held out."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Playing scripted policies through a recipe's real environment and grader."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Tasks whose right answer is missing, so that every reply to them would count as wrong."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace

@@ -3,8 +3,6 @@
 Outcomes have no fixed scale, so each is placed between the task's wrong and right answer.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Sequence
 from math import fsum

@@ -1,7 +1,5 @@
 """Results as the terminal shows them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from statistics import fmean

@@ -1,7 +1,5 @@
 """What `apprentice eval` does: score a recipe's model, or a run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """What is used of Ray that it does not promise to keep."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest.mock import patch

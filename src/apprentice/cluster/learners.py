@@ -1,7 +1,5 @@
 """Learners as Ray actors, that the loop calls as it would one `Student`."""
 
-from __future__ import annotations
-
 import socket
 from collections.abc import Sequence
 from datetime import timedelta

@@ -1,7 +1,5 @@
 """A Ray cluster on this machine that nothing else can reach, and that contacts nothing."""
 
-from __future__ import annotations
-
 import logging
 import os
 import secrets

@@ -4,8 +4,6 @@ The rest of the engine sees a rank's shards as plain tensors, so the optimiser, 
 reference are the same code as in one process.
 """
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Giving a vLLM server our weights, and checking by its behaviour that it has them."""
 
-from __future__ import annotations
-
 import secrets
 from contextlib import suppress
 from itertools import takewhile

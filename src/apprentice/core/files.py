@@ -1,7 +1,5 @@
 """Writes that a crash leaves either whole or absent."""
 
-from __future__ import annotations
-
 import errno
 import json
 import os

@@ -1,7 +1,5 @@
 """Whether the Hugging Face Hub can be reached. Its clients would retry for minutes to find out."""
 
-from __future__ import annotations
-
 from functools import cache
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """A progress bar on a terminal, and plain lines in a log file."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager

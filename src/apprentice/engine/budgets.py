@@ -1,7 +1,5 @@
 """How much memory the sampler's cache and a backward pass get, where the user has not said."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

@@ -1,7 +1,5 @@
 """What the engine uses of PyTorch and Transformers that they do not promise to keep."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any

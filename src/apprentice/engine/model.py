@@ -1,7 +1,5 @@
 """The one set of weights that sampler and learner share, and the one distribution it defines."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager

@@ -1,7 +1,5 @@
 """Temporary changes to how a network's modules run. None changes what they compute."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial

@@ -1,7 +1,5 @@
 """The processes that learn together. This one is alone; `cluster/sharding.py` has several."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar

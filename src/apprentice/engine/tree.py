@@ -1,7 +1,5 @@
 """Sequences packed as a prefix tree."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush

@@ -1,7 +1,5 @@
 """A conversation with a simulated user, who has a persona and a goal that the agent cannot see."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

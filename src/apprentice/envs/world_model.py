@@ -1,7 +1,5 @@
 """A model that has learned an environment's transitions, standing in for that environment."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

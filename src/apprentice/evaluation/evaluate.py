@@ -1,7 +1,5 @@
 """Playing held-out tasks: each task once, with the same seeds every time."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack

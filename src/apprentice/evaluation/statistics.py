@@ -1,7 +1,5 @@
 """Means with 95% intervals, and what a batch of episodes adds up to."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """An episode as the terminal shows it."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from rich.console import Console

@@ -1,7 +1,5 @@
 """The one interface to a model: the policy, a judge, a simulated user or a world model."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Iterable, Sequence
 from concurrent.futures import Future

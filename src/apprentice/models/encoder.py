@@ -1,7 +1,5 @@
 """Sentence vectors, for dense search and for memory."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any

@@ -1,7 +1,5 @@
 """A model behind an OpenAI-compatible API. Its replies have no ids to train on."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A model on this machine, sampled and scored in batches that share their prefixes."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence

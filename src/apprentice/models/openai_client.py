@@ -1,7 +1,5 @@
 """The client for models behind an OpenAI-compatible API."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a model server's failure means: wait, give up on one request, or stop the run."""
 
-from __future__ import annotations
-
 import math
 import re
 import threading

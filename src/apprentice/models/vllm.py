@@ -1,7 +1,5 @@
 """Sampling from a vLLM server, with token ids in and out."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection
 from dataclasses import replace

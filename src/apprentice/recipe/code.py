@@ -1,7 +1,5 @@
 """Running a recipe file as a script is run, and telling whether its code has changed."""
 
-from __future__ import annotations
-
 import ast
 import importlib.util
 import sys

@@ -1,7 +1,5 @@
 """What a run records of its recipe."""
 
-from __future__ import annotations
-
 import hashlib
 from importlib.metadata import version
 from pathlib import Path

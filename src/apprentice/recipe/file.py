@@ -1,7 +1,5 @@
 """Recipes from files and built-in names, and settings from the command line."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A recipe: the settings, with the tasks and the code that they apply to."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The recipe and tasks that a stored run is played with: its own, or else those asked for."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping
 from pathlib import Path

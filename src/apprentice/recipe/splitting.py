@@ -1,7 +1,5 @@
 """A recipe's tasks, split as its run has recorded, or anew beside the run that it starts from."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any

@@ -1,7 +1,5 @@
 """A model that grades text by a rubric."""
 
-from __future__ import annotations
-
 import json
 import random
 from collections.abc import Sequence

@@ -4,8 +4,6 @@ The calling thread runs the model. So a slow tool stalls nobody, a notebook's lo
 and Ctrl-C reaches the caller.
 """
 
-from __future__ import annotations
-
 import asyncio
 import sys
 import threading

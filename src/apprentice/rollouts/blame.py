@@ -3,8 +3,6 @@
 Training, evaluation and `apprentice check` all go by this one rule.
 """
 
-from __future__ import annotations
-
 import errno
 import re
 import socket

@@ -1,7 +1,5 @@
 """Playing one episode, or scoring one group, so that no failure in users' code escapes."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable, Sequence
 from copy import deepcopy

@@ -1,7 +1,5 @@
 """Why a score is low, where the way that its episodes ended can tell."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 

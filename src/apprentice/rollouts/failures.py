@@ -1,7 +1,5 @@
 """Episodes that failed or could not be scored are shown. Too many stop the run."""
 
-from __future__ import annotations
-
 import logging
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Many episodes at once, whoever gives the replies."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait

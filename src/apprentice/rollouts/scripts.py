@@ -1,7 +1,5 @@
 """Speakers whose replies do not come from the model."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Generator, Iterator, Sequence
 from copy import deepcopy

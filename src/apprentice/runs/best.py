@@ -1,7 +1,5 @@
 """Which checkpoint did best on the validation tasks."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from math import fsum
 

@@ -1,7 +1,5 @@
 """A checkpoint: one folder, written atomically, with no pickled objects."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Copies of the metrics, for TensorBoard and for Weights & Biases."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping

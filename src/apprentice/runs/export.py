@@ -1,7 +1,5 @@
 """A run's weights as a folder that plain Transformers loads."""
 
-from __future__ import annotations
-
 import gc
 from pathlib import Path
 from typing import Any

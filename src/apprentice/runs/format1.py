@@ -1,7 +1,5 @@
 """Reading a run of format 1 as one of today's. Its folder changes only when it is resumed."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import logging

@@ -1,7 +1,5 @@
 """What run.json says: its paths once the run has moved, and how a recipe differs from it."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """The fields that a run folder stores, in order. To change them is to make a new format."""
 
-from __future__ import annotations
-
 from typing import Any, TypeVar
 
 from apprentice.episode import Consultation, Episode, Step

@@ -1,7 +1,5 @@
 """Writing a run folder: claiming it, and adding to it."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence

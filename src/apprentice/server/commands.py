@@ -1,7 +1,5 @@
 """An agent in a process of its own."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import signal

@@ -1,7 +1,5 @@
 """A web server on a thread of its own, so that neither the model nor an agent can stall it."""
 
-from __future__ import annotations
-
 import asyncio
 import ipaddress
 import socket

@@ -1,7 +1,5 @@
 """A request to a model and its answer in no protocol's terms, and what translates them."""
 
-from __future__ import annotations
-
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence

@@ -1,7 +1,5 @@
 """Which model a request of an agent is for. The policy must never stand in for a judge."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import Any
 

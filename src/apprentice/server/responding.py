@@ -1,7 +1,5 @@
 """The routes of every protocol, whole or streamed. A caller that leaves cancels the work."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """One episode's requests, as steps. It runs on the agents' loop."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections import Counter

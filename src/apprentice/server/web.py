@@ -1,7 +1,5 @@
 """What all our servers share: who may call them, how requests are read, and how they fail."""
 
-from __future__ import annotations
-
 import base64
 import hmac
 import os

@@ -1,7 +1,5 @@
 """Which of an agent's replies is its answer. An agent returns a score, and so never says."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field

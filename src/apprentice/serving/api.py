@@ -1,7 +1,5 @@
 """A served run's routes, and the thread that its model works on."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Coroutine
 from functools import partial

@@ -1,7 +1,5 @@
 """A conversation with a served run, in the terminal."""
 
-from __future__ import annotations
-
 import sys
 
 from apprentice.advice.audiences import TERMINAL

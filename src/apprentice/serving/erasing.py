@@ -1,7 +1,5 @@
 """Removing a text from all that a run folder keeps."""
 
-from __future__ import annotations
-
 import json
 import unicodedata
 from bisect import bisect_right

@@ -1,7 +1,5 @@
 """Served episodes and their feedback, as tasks and demonstrations for the next run."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Iterator

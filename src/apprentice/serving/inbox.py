@@ -1,7 +1,5 @@
 """Questions that wait for a person. It runs on the agents' loop."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import Counter
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The expert's page, the API behind it, and callers' feedback, which may open a card there."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, Self
 

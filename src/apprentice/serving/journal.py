@@ -1,7 +1,5 @@
 """What a served run keeps: the expert's questions, and the replies with their feedback."""
 
-from __future__ import annotations
-
 import json
 import sqlite3
 import threading

@@ -1,7 +1,5 @@
 """How the journal is stored, and how one of an earlier format is brought up to date."""
 
-from __future__ import annotations
-
 import json
 import sqlite3
 from pathlib import Path

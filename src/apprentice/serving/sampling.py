@@ -1,7 +1,5 @@
 """Where a served reply comes from: the sampler, with the caller's options."""
 
-from __future__ import annotations
-
 import random
 
 from apprentice.agents.policy import Speaker, Turn

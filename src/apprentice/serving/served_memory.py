@@ -1,7 +1,5 @@
 """The memory of a served agent, which keeps what each caller was told from all the others."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

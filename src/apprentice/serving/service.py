@@ -1,7 +1,5 @@
 """A trained run at work: the bare model, and the whole agent. It runs on the agents' loop."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import random

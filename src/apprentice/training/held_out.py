@@ -1,7 +1,5 @@
 """Scoring a run's policy on held-out tasks, so that all its scores come from one grader."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Ctrl-C waits while the weights and their records change, so that what is saved is whole."""
 
-from __future__ import annotations
-
 import logging
 import signal
 import threading

@@ -1,7 +1,5 @@
 """The one loop that runs every stage: get episodes, update the weights, record, and save."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from functools import partial

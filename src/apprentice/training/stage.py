@@ -1,7 +1,5 @@
 """A stage of training: where its episodes come from, and what is learned from them."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The model that is being trained. On Ray, every learner has one, and all get the same calls."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path

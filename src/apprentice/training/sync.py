@@ -1,7 +1,5 @@
 """Keeping a sampler that has weights of its own up to date with the student."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A run from start to end: imitate, evaluate, learn by RL, and evaluate again."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from contextlib import closing

@@ -3,8 +3,6 @@
 Each is reported once. All follow from the recorded metrics, so a resumed run says the same.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence

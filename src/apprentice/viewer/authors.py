@@ -4,8 +4,6 @@ An agent may drop turns, hold other conversations and repeat itself, so a messag
 steps that gave that very reply, and the shape of the episode decides among them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Finding episodes in a run of any size, with no index to build or to keep up to date."""
 
-from __future__ import annotations
-
 import json
 import re
 import time

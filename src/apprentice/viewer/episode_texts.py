@@ -1,7 +1,5 @@
 """An episode's words as the viewer prints them, so that a search looks at what the reader sees."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from statistics import fmean

@@ -1,7 +1,5 @@
 """The routes behind `apprentice view`. They only read, and need no model."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Episodes as the viewer shows them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path

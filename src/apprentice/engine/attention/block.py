@@ -4,8 +4,6 @@ A dense mask over the whole tree would cost its size squared. Instead, neighbour
 blocks, and each block attends only to the nodes on its own paths.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Attention over a token tree, plugged into Transformers' own model classes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, Protocol
 

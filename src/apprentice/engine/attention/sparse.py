@@ -3,8 +3,6 @@
 With a query or two for each path, gathering the paths into blocks costs more than the arithmetic.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 

@@ -4,8 +4,6 @@ Each branch is one sequence: its new tokens are the queries and its whole path t
 aligns its causal mask at the end of both, which is just what a branch needs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Steps packed into trees, and the log-probs of their actions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 It is a second copy of the trainable weights, which under LoRA is a second adapter, and a head.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 

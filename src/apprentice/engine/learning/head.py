@@ -1,7 +1,5 @@
 """Log-probs of a tree's action tokens. Nothing as wide as the vocabulary is kept for later."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks

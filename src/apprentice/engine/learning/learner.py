@@ -1,7 +1,5 @@
 """Forward and backward on packed trees. Credit is assigned before: it sees only advantages."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """AdamW that refuses a non-finite step, and whose state is plain tensors."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Collection, Mapping

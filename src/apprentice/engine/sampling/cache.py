@@ -1,7 +1,5 @@
 """The sampler's prefix tree: which slot holds which token, and which slots may be reused."""
 
-from __future__ import annotations
-
 from collections.abc import MutableSequence, Sequence
 
 import numpy as np

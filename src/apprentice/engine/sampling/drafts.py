@@ -4,8 +4,6 @@ Agents repeat themselves and copy from their prompts. A guess only says which no
 early: every token is still drawn from the model, with the random numbers that it would have had.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 

@@ -1,7 +1,5 @@
 """Small forward passes as CUDA graphs. Run from Python, they would mostly wait for launches."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """A network's linear layers as products that suit the few rows of decoding on a CPU."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial

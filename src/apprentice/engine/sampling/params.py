@@ -1,7 +1,5 @@
 """How a reply is sampled, by whichever backend."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

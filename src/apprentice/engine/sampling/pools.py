@@ -1,7 +1,5 @@
 """What the sampler has computed for each slot of its cache."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

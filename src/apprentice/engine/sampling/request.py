@@ -1,7 +1,5 @@
 """One reply being sampled, and the draw of its next token."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from concurrent.futures import Future

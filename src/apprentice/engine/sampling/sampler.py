@@ -1,7 +1,5 @@
 """Continuous batching: every forward pass serves whichever episodes are waiting."""
 
-from __future__ import annotations
-
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A model's files, from the Hub or a folder, with short errors when they are not there."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """PEFT's LoRA layers, run in fewer passes over their outputs."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A base model in 4 bits, through bitsandbytes."""
 
-from __future__ import annotations
-
 import sys
 from importlib import import_module
 from importlib.util import find_spec

@@ -4,8 +4,6 @@ The adapters lie side by side in one LoRA of their joint rank, and a token uses 
 part. A role's tokens get ids of their own, so trees and caches never share them with another's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """OpenAI's chat completions."""
 
-from __future__ import annotations
-
 import json
 import time
 import uuid

@@ -1,7 +1,5 @@
 """Every action token's advantage, as the recipe's algorithm gives it, with its critic if any."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The parts of a stage that run beside the weights. On Ray, every learner has its own."""
 
-from __future__ import annotations
-
 import math
 import random
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """Imitation: make demonstrated tokens likelier, each by the weight that stands as its advantage."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from apprentice.algorithms.losses import Actions, likelihood

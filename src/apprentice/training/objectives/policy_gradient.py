@@ -1,7 +1,5 @@
 """Reinforcement learning. Every algorithm of `algorithms/catalogue.py` is this one objective."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from apprentice.algorithms.losses import Actions, kl

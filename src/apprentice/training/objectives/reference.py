@@ -1,7 +1,5 @@
 """The column `reference`: log-probs under the policy as the stage began, for a KL penalty."""
 
-from __future__ import annotations
-
 from statistics import fmean
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Spending episodes on the tasks that currently teach something."""
 
-from __future__ import annotations
-
 import random
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence

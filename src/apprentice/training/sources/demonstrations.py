@@ -1,7 +1,5 @@
 """Episodes to imitate, from files and from the recipe's demonstrator."""
 
-from __future__ import annotations
-
 import logging
 import random
 from collections import defaultdict

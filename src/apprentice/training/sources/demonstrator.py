@@ -1,7 +1,5 @@
 """Playing the recipe's demonstrator, for episodes to imitate."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Sequence
 

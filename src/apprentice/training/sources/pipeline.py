@@ -5,8 +5,6 @@ way. So no sample can be too old, none is dropped for being slow, and a batch ha
 in a synchronous run.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Episodes that the policy itself plays: the source of RL."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Sequence
 from itertools import islice
