@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from apprentice.agents.ability import Ability
+from apprentice.chat.format import ChatFormat
 from apprentice.checks.overlap import overlap
 from apprentice.checks.references import REFUSED, broken_references
 from apprentice.cluster.vllm_sync import VllmSync
@@ -30,7 +31,7 @@ from apprentice.models.vllm import VllmBackend
 from apprentice.recipe import Recipe
 from apprentice.recipe.description import describe
 from apprentice.recipe.file import anchored
-from apprentice.recipe.reopening import overridden, recipe_of
+from apprentice.recipe.reopening import reopened
 from apprentice.recipe.splitting import split_tasks
 from apprentice.rollouts.agent_loop import AgentLoop
 from apprentice.rollouts.context_length import Context
@@ -38,13 +39,11 @@ from apprentice.rollouts.player import Player
 from apprentice.runs import checkpoints
 from apprentice.runs.run import Run
 from apprentice.runs.writer import check_destination, claimed
-from apprentice.settings import FIXED_BY_TRAINING
 from apprentice.tasks import Splits, Task
 from apprentice.tasks.order import training_order
 from apprentice.tasks.streams import label
 from apprentice.training.objectives import Objective
-from apprentice.training.student import Student
-from apprentice.training.sync import WeightSync
+from apprentice.training.student import Student, WeightSync
 from apprentice.training.trainer import Record, Trainer, start_from_earlier_run
 
 if TYPE_CHECKING:
@@ -100,9 +99,8 @@ def trainer_for(
     if not recipe.ray_address:
         loading.choose_device(recipe.device)
     with ExitStack() as stack:
-        player = checked(
-            stack.enter_context(without_model(recipe, splits, template)), splits, planned
-        )
+        player = stack.enter_context(without_model(recipe, splits, template))
+        _check_prompts(player, splits, planned)
         if not (uses_ray or recipe.is_off_policy):
             shared = _local(player := with_model(player))
             student = Student(player.recipe, shared.model, shared.sampler.batch_tokens)
@@ -117,11 +115,8 @@ def trainer_for(
 
             builders = Builders(without_model, backend_apart, student_for)
             cluster = stack.enter_context(launched(recipe, player, template, builders))
-        player = (
-            cluster.player()
-            if recipe.rollout_actors
-            else replace(player, backend=backend_apart(player))
-        )
+        is_remote = recipe.rollout_actors > 0
+        player = cluster.player() if is_remote else replace(player, backend=backend_apart(player))
         stack.callback(player.close)
         player.context.check()
         student = cluster.student() if recipe.learns_on_ray else student_for(player)
@@ -138,18 +133,16 @@ def evaluator_for(recipe: Recipe, splits: Splits, run: Run | None = None) -> Ite
     if run or not recipe.model.startswith(PREFIX):
         loading.choose_device(recipe.device)
         with without_model(recipe, splits, run.template if run else None) as player:
-            player = checked(player, splits, splits.evaluation)
+            _check_prompts(player, splits, splits.evaluation)
             yield with_model(player) if run else at_its_start(player)
         return
     backend = HostedBackend(recipe.model, timeout=recipe.episode_timeout)
-    recipe = _prepared(recipe, splits)
-    with closing(AgentLoop(recipe)) as agents:
-        context = Context(2**31, "", recipe.max_turn_tokens)
-        with closing(
-            Player(recipe, None, agents, context, abilities_of(recipe), backend)
-        ) as player:
-            check_tasks(player, splits)
-            yield player
+    with (
+        _playing(recipe, splits, None, None) as own,
+        closing(replace(own, backend=backend)) as player,
+    ):
+        check_tasks(player, splits)
+        yield player
 
 
 @contextmanager
@@ -168,11 +161,7 @@ def service_for(
     from apprentice.serving.journal import Journal
     from apprentice.serving.service import Service
 
-    trained = recipe_of(run, recipe_file)
-    recipe, folder = overridden(trained, overrides), run.checkpoint(best)
-    for name in FIXED_BY_TRAINING:
-        if getattr(recipe, name) != getattr(trained, name):
-            raise UserError(f"{name} cannot change when a run is served.")
+    (_, recipe), folder = reopened(run, overrides, recipe_file, "served"), run.checkpoint(best)
     if expert == "recipe" and recipe.expert in (None, "dataset"):
         raise UserError("The recipe has no expert that could answer a caller's question.")
     with (
@@ -186,17 +175,28 @@ def service_for(
         yield Service(run, player, memory, journal, chosen, records, shares_all)
 
 
-@contextmanager
-def without_model(recipe: Recipe, splits: Splits, template: str | None = None) -> Iterator[Player]:
+def without_model(
+    recipe: Recipe, splits: Splits, template: str | None = None
+) -> AbstractContextManager[Player]:
     """A player with all but the weights, which can already play scripted replies."""
     if recipe.model.startswith(PREFIX):
         raise UserError(f"{recipe.model} is a hosted model, which only `apprentice eval` can use.")
     config = loading.load_config(recipe.model)
     chat = loading.load_chat(recipe.model, config, recipe.thinking, template)
-    recipe = _prepared(recipe, splits)
-    context = Context.of(recipe, loading.context_length(config))
+    return _playing(recipe, splits, chat, loading.context_length(config))
+
+
+@contextmanager
+def _playing(
+    recipe: Recipe, splits: Splits, chat: ChatFormat | None, limit: int | None
+) -> Iterator[Player]:
+    recipe = recipe.prepare(splits)
+    if not isinstance(recipe, Recipe) or not (recipe.env or recipe.agent):
+        raise UserError("prepare must return a recipe with an env or an agent.")
+    if recipe.objective and not _extends(recipe.objective, Objective):
+        raise UserError("objective must be a subclass of apprentice.training.objectives.Objective.")
     with closing(AgentLoop(recipe)) as agents:
-        yield Player(recipe, chat, agents, context, abilities_of(recipe))
+        yield Player(recipe, chat, agents, Context.of(recipe, limit), abilities_of(recipe))
 
 
 def abilities_of(recipe: Recipe) -> list[Ability]:
@@ -205,6 +205,8 @@ def abilities_of(recipe: Recipe) -> list[Ability]:
         from apprentice.advice.ability import Advising
 
         kinds.insert(0, Advising)
+    if len({kind.__name__ for kind in kinds if _extends(kind, Ability)}) < len(kinds):
+        raise UserError("abilities must be subclasses of apprentice.Ability, with distinct names.")
     return [kind(recipe) for kind in kinds]
 
 
@@ -215,7 +217,7 @@ def check_tasks(player: Player, splits: Splits) -> None:
         ability.check(splits)
 
 
-def checked(player: Player, splits: Splits, planned: Sequence[Task]) -> Player:
+def _check_prompts(player: Player, splits: Splits, planned: Sequence[Task]) -> None:
     """Every `planned` task's first prompt is built and measured before any weights are read."""
     check_tasks(player, splits)
     player.measure(planned)
@@ -224,7 +226,6 @@ def checked(player: Player, splits: Splits, planned: Sequence[Task]) -> Player:
         if broken.kind == REFUSED:
             raise UserError(broken.message)
         log.warning(broken.message)
-    return player
 
 
 def with_model(player: Player) -> Player:
@@ -263,28 +264,13 @@ def load_checkpoint(player: Player, checkpoint: Path) -> int:
     return int(checkpoints.load(checkpoint, _local(player).model)["update"])
 
 
-def _check_extensions(recipe: Recipe) -> None:
-    def extends(kind: object, base: type) -> bool:
-        return isinstance(kind, type) and issubclass(kind, base)
-
-    if recipe.objective and not extends(recipe.objective, Objective):
-        raise UserError("objective must be a subclass of apprentice.training.objectives.Objective.")
-    names = {kind.__name__ for kind in recipe.abilities if extends(kind, Ability)}
-    if len(names) < len(recipe.abilities):
-        raise UserError("abilities must be subclasses of apprentice.Ability, with distinct names.")
+def _extends(kind: object, base: type) -> bool:
+    return isinstance(kind, type) and issubclass(kind, base)
 
 
 def _local(player: Player) -> LocalBackend:
     assert isinstance(player.backend, LocalBackend)
     return player.backend
-
-
-def _prepared(recipe: Recipe, splits: Splits) -> Recipe:
-    recipe = recipe.prepare(splits)
-    if not isinstance(recipe, Recipe) or not (recipe.env or recipe.agent):
-        raise UserError("prepare must return a recipe with an env or an agent.")
-    _check_extensions(recipe)
-    return recipe
 
 
 def _copies(recipe: Recipe) -> int:

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import ray
@@ -17,8 +16,8 @@ from ray.exceptions import RayError
 
 from apprentice.errors import UserError, first_line
 from apprentice.models.backend import Backend
-from apprentice.recipe import Recipe
 from apprentice.recipe.file import recipe_in
+from apprentice.recipe.recipe import Origin, Recipe
 from apprentice.rollouts.player import Player
 from apprentice.training.student import Student
 
@@ -35,42 +34,34 @@ class Builders(NamedTuple):
 class Shipped:
     """A recipe file is run again there, so its connections and locks need not travel."""
 
-    file: Path | None
-    source: bytes
+    origin: Origin
     changes: bytes
     """What differs from the file, or with no file the whole recipe."""
     search_path: list[str]
     template: str | None
-    run_folder: Path | None
     build: Builders
 
     @classmethod
     def of(cls, recipe: Recipe, template: str | None, build: Builders) -> Shipped:
+        origin = recipe.origin
+        changed = {name: getattr(recipe, name) for name in origin.changed}
         try:
-            changes = cloudpickle.dumps(recipe.changes_from_file() if recipe.file else recipe)
+            changes = cloudpickle.dumps(changed if origin.file else recipe)
         except Exception as error:
             raise UserError(
                 f"The recipe cannot be sent to Ray's workers: {first_line(error)}. "
                 "Put it in a file, which each worker runs for itself."
             ) from None
-        return cls(
-            recipe.file,
-            recipe.file_as_loaded,
-            changes,
-            list(sys.path),
-            template,
-            recipe.run_folder,
-            build,
-        )
+        return cls(origin, changes, list(sys.path), template, build)
 
     @contextmanager
     def opened(self, players: int = 1) -> Iterator[Player]:
         """`players` is how many processes share the limit on episodes."""
         sys.path += [folder for folder in self.search_path if folder not in sys.path]
-        recipe = recipe_in(self.file, self.source) if self.file else None
+        recipe = recipe_in(file, self.origin.source) if (file := self.origin.file) else None
         changes = cloudpickle.loads(self.changes)
         recipe = changes if recipe is None else recipe.with_settings(**changes)
-        recipe = recipe.of_run(self.run_folder)
+        recipe = recipe.of_run(self.origin.run_folder)
         if limit := recipe.max_concurrent_episodes:
             recipe = recipe.with_settings(
                 max_concurrent_episodes=limit // players, rollout_workers=0

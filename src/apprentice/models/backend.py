@@ -30,19 +30,16 @@ class Backend(ABC):
 
     def adopt(self, weights: Any, version: int) -> None:
         """Take the learner's newest weights. A backend that shares them has nothing to do."""
-        return None
 
     def expect(self, more_callers: int) -> None:
         """Count the callers that are about to ask, or with a negative number, that are done."""
-        return None
 
     def work(self, until: Future[Any], earlier: Iterable[list[int]] = ()) -> None:
         """Use the calling thread while requests come. `earlier` replies help to guess new ones."""
-        return None
 
     async def guarding(self, callers: Awaitable[T]) -> T:
         """Their result, unless the backend itself breaks down first."""
         return await callers
 
     async def close(self) -> None:
-        return None
+        """Let go of its connections and threads."""

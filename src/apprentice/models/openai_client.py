@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from apprentice.chat.parts import Text, parts_of
 from apprentice.errors import UserError, first_line, needs_extra
 from apprentice.models.services import Service
 
@@ -42,6 +43,4 @@ def only_choice(service: Service, completion: Any) -> Any:
 
 def spoken_text(message: Any) -> str:
     """Some servers send a list of parts, with the reasoning among them."""
-    if isinstance(message.content, list):
-        return "".join(part["text"] for part in message.content if part.get("type") == "text")
-    return str(message.content or "")
+    return "".join(part.text for part in parts_of(message.content or "") if isinstance(part, Text))

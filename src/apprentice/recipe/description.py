@@ -14,7 +14,7 @@ from apprentice.tasks.splits import Splits
 
 def describe(recipe: Recipe, folder: Path, splits: Splits | None = None) -> dict[str, Any]:
     """The contents of run.json. Code is named and hashed, never stored."""
-    file = recipe.file
+    file = recipe.origin.file
     sources = {name: getattr(recipe, name) for name in SOURCE_SETTINGS}
     fingerprints = splits.fingerprints() if splits else {}
     if splits and recipe.memory and recipe.start_memory:  # every evaluation reads it again
@@ -26,8 +26,8 @@ def describe(recipe: Recipe, folder: Path, splits: Splits | None = None) -> dict
         "folder": str(folder),
         # A built-in recipe goes by its name, which outlives the installation.
         "recipe": file and {path: name for name, path in built_in().items()}.get(file, str(file)),
-        "recipe_sha256": file and hashlib.sha256(recipe.file_as_loaded).hexdigest(),
-        "code": recipe.code_digest,
+        "recipe_sha256": file and hashlib.sha256(recipe.origin.source).hexdigest(),
+        "code": recipe.origin.code_digest,
         "set_from_python": recipe.code_from_python(),
         "settings": recipe.plain_settings(),
         "abilities": [name for name in ("expert", "memory") if getattr(recipe, name)]

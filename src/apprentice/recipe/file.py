@@ -7,7 +7,7 @@ from typing import Any
 
 from apprentice.errors import UserError
 from apprentice.recipe.code import code_digest, run_file
-from apprentice.recipe.recipe import SOURCE_SETTINGS, Recipe
+from apprentice.recipe.recipe import SOURCE_SETTINGS, Origin, Recipe
 from apprentice.settings import MODEL_SETTINGS, PATH_SETTINGS
 from apprentice.settings.values import Typed, read_as
 
@@ -37,10 +37,8 @@ def recipe_in(file: Path, source: bytes) -> Recipe:
     recipe = getattr(run_file(file, source, is_users), "recipe", None)
     if not isinstance(recipe, Recipe):
         raise UserError(f"{file} must define `recipe = Recipe(...)`.")
-    recipe = anchored(recipe, file.parent)
-    recipe._file, recipe._source, recipe._changed = file, source, frozenset()
-    recipe._code, recipe._run = code_digest(file, source) if is_users else None, None
-    return recipe
+    origin = Origin(file, source, code_digest(file, source) if is_users else None)
+    return anchored(recipe, file.parent).with_origin(origin)
 
 
 def anchored(recipe: Recipe, folder: Path) -> Recipe:

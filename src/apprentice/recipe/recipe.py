@@ -4,7 +4,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BeforeValidator, ConfigDict, PrivateAttr, SkipValidation, model_validator
 
@@ -73,7 +73,7 @@ class TasksAndCode(Group):
     loss: Annotated[Callable[..., Any] | None, Mark.CODE] = None
     """A function `(actions, settings)` that replaces the [algorithm](algorithms.md)'s loss."""
     objective: Annotated[Callable[..., Any] | None, Mark.CODE] = None
-    """A subclass of `apprentice.training.Objective`, which replaces the whole objective of RL. See
+    """A subclass of `Objective`, which replaces the whole objective of RL. See
     [Contributing](contributing.md)."""
     abilities: Annotated[tuple[Callable[..., Any], ...], _PLAYS] = ()
     """Subclasses of `apprentice.Ability`. Each wraps the policy that episodes are played with. See
@@ -86,6 +86,17 @@ SOURCE_SETTINGS = marked(TasksAndCode, Mark.SOURCE)
 _ONLY_FOR_LEARNING = {*marked(TasksAndCode, Mark.CODE)} - {*marked(TasksAndCode, Mark.PLAYED)}
 
 
+class Origin(NamedTuple):
+    file: Path | None = None
+    """Where a recipe was loaded from. One made in a notebook has no file."""
+    source: bytes = b""
+    code_digest: str | None = None
+    changed: frozenset[str] = frozenset()
+    """The settings that are no longer those of the file."""
+    run_folder: Path | None = None
+    """The stored run whose split it keeps."""
+
+
 class Recipe(Settings, TasksAndCode):
     """What to train, on which tasks, and how to score them.
 
@@ -95,61 +106,33 @@ class Recipe(Settings, TasksAndCode):
     # Reading docstrings needs a class's source, which a recipe sent to a worker may not have.
     model_config = ConfigDict(use_attribute_docstrings=False)
 
-    _file: Path | None = PrivateAttr(None)
-    _source: bytes = PrivateAttr(b"")
-    _code: str | None = PrivateAttr(None)
-    _run: Path | None = PrivateAttr(None)
-    _changed: frozenset[str] = PrivateAttr(frozenset())
+    _origin: Origin = PrivateAttr(Origin())
 
     def prepare(self, splits: Splits) -> Self:
         """The recipe to run, once the settings are final and the tasks are read."""
         return self
 
     @property
-    def file(self) -> Path | None:
-        """Where the recipe was loaded from. One made in a notebook has no file."""
-        return self._file
+    def origin(self) -> Origin:
+        return self._origin
 
-    @property
-    def file_as_loaded(self) -> bytes:
-        return self._source
-
-    @property
-    def code_digest(self) -> str | None:
-        return self._code
-
-    @property
-    def run_folder(self) -> Path | None:
-        """The stored run whose split it keeps."""
-        return self._run
-
-    def of_run(self, folder: Path | None) -> Self:
-        own = self.with_settings()
-        own._run = folder
+    def with_origin(self, origin: Origin) -> Self:
+        (own := self.model_copy())._origin = origin
         return own
 
-    def with_settings(self, **changes: Any) -> Self:
-        changed = super().with_settings(**changes)
-        changed._file, changed._source = self._file, self._source
-        changed._code, changed._run = self._code, self._run
-        differing = {
-            name for name in changes if _differ(getattr(changed, name), getattr(self, name))
-        }
-        changed._changed = self._changed | differing
-        return changed
+    def of_run(self, folder: Path | None) -> Self:
+        return self.with_origin(self._origin._replace(run_folder=folder))
 
-    def changes_from_file(self) -> dict[str, Any]:
-        """The settings that are no longer those of its file."""
-        return {name: getattr(self, name) for name in self._changed}
+    def with_settings(self, **changes: Any) -> Self:
+        new, origin = super().with_settings(**changes), self._origin
+        differing = {name for name in changes if _differ(getattr(new, name), getattr(self, name))}
+        return new.with_origin(origin._replace(changed=origin.changed | differing))
 
     def code_from_python(self) -> list[str]:
         """The functions that episodes are played with, and that are not those of its file."""
-        changes = self.changes_from_file() if self.file else {}
-        return sorted(
-            name
-            for name in changes.keys() - _ONLY_FOR_LEARNING
-            if callable(changes[name]) or name in ("score_group", "abilities")
-        )
+        names = self._origin.changed - _ONLY_FOR_LEARNING if self._origin.file else ()
+        always = ("score_group", "abilities")
+        return sorted(name for name in names if name in always or callable(getattr(self, name)))
 
     def plain_settings(self) -> dict[str, Any]:
         """The settings that are JSON data and no secret, a subclass's included."""
@@ -211,7 +194,7 @@ class Recipe(Settings, TasksAndCode):
         yield from self._advice_cautions()
         if self.critic_warmup >= self.updates > 0:
             yield "critic_warmup takes up all the updates, so the policy will not change."
-        compares = not (self.advantage or self.chosen_algorithm.critic)
+        compares = not (self.advantage or self.objective or self.chosen_algorithm.critic)
         if self.group_size == 1 and compares and self.algorithm != "reinforce++":
             yield f"With group_size=1, {self.algorithm} has nothing to compare and learns nothing."
 

@@ -40,7 +40,7 @@ def _own_code(info: dict[str, Any]) -> Recipe:
     if file not in built_in() and not Path(file).is_file():
         raise UserError(f"The run's recipe file {file} is gone. Give --recipe FILE.")
     recipe = load_recipe(file)
-    if info["code"] not in (None, recipe.code_digest):
+    if info["code"] not in (None, recipe.origin.code_digest):
         raise UserError(
             f"The code in {file}, or in a file that it imports, has changed since this run last "
             f"trained. To use it as it is, give --recipe {file}"
@@ -56,19 +56,24 @@ def overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
     return recipe
 
 
-def as_trained(
-    run: Run, overrides: Mapping[str, Any], recipe_file: str | None
-) -> tuple[Recipe, Splits]:
-    """For an evaluation, which must not score tasks that the run was trained on."""
-    trained = recipe_of(run, recipe_file)
-    recipe = overridden(trained, overrides)
-    fixed = list(FIXED_BY_TRAINING)
-    if recipe.eval_tasks is None:
-        fixed += ["eval_tasks", "eval_share", "stream_field"]
-    for name in fixed:
+def reopened(
+    run: Run, overrides: Mapping[str, Any], file: str | None, use: str
+) -> tuple[Recipe, Recipe]:
+    """As it was trained, and with the overrides."""
+    recipe = overridden(trained := recipe_of(run, file), overrides)
+    for name in FIXED_BY_TRAINING:
         if getattr(recipe, name) != getattr(trained, name):
-            hint = " To score other tasks, set eval_tasks." if name not in FIXED_BY_TRAINING else ""
-            raise UserError(f"{name} cannot change when a run is evaluated.{hint}")
+            raise UserError(f"{name} cannot change when a run is {use}.")
+    return trained, recipe
+
+
+def as_trained(run: Run, overrides: Mapping[str, Any], file: str | None) -> tuple[Recipe, Splits]:
+    """For an evaluation, which must not score tasks that the run was trained on."""
+    trained, recipe = reopened(run, overrides, file, "evaluated")
+    for name in ("eval_tasks", "eval_share", "stream_field") if recipe.eval_tasks is None else ():
+        if getattr(recipe, name) != getattr(trained, name):
+            hint = "To score other tasks, set eval_tasks."
+            raise UserError(f"{name} cannot change when a run is evaluated. {hint}")
     # Memory decides which tasks eval_limit keeps, and an ablation must keep the same ones.
     splits = recipe.with_settings(memory=trained.memory).split_tasks()
     now, then = splits.fingerprints(), run.info["fingerprints"]
@@ -77,10 +82,8 @@ def as_trained(
             "The tasks have changed since training, so the held-out ones are no longer known. "
             "Restore them, or set eval_tasks."
         )
-    if (
-        not overrides.keys() & {"eval_tasks", "eval_limit"}
-        and now["eval_tasks"] != then["eval_tasks"]
-    ):
+    is_meant = overrides.keys() & {"eval_tasks", "eval_limit"}
+    if now["eval_tasks"] != then["eval_tasks"] and not is_meant:
         log.warning("These are not the evaluation tasks that the run's summary was scored on.")
     warn_of_changes(run.info, describe(recipe, run.path), given=overrides.keys())
     return recipe, splits

@@ -13,8 +13,8 @@ from apprentice.tasks.task import Task
 def split_tasks(recipe: Any) -> tuple[Splits, Sides]:
     """With the record of the split. It takes a `Recipe`, which is built on this module."""
     read, earlier = cache(partial(_read, recipe)), Sides()
-    if recipe.run_folder:
-        sides = Run.open(recipe.run_folder).sides(read)
+    if folder := recipe.origin.run_folder:
+        sides = Run.open(folder).sides(read)
     else:
         if recipe.start_from:
             earlier = Run.open(recipe.start_from).sides_to_hand_on(recipe.tasks, recipe.reader)

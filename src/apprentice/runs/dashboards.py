@@ -71,15 +71,9 @@ def _weights_and_biases(project: str, run: Run) -> Iterator[Callable[[Row], None
         x_save_requirements=False,
     )
     name = digest(str(run.path), run.info["fingerprints"], run.template_file.stat().st_mtime)
+    place: dict[str, Any] = {"project": project, "id": name, "name": run.path.name, "dir": run.path}
     try:
-        remote = wandb.init(
-            project=project,
-            id=name,
-            name=run.path.name,
-            dir=run.path,
-            resume="allow",
-            settings=quiet,
-        )
+        remote = wandb.init(**place, resume="allow", settings=quiet)
     except wandb.Error as error:
         raise UserError(f"Cannot log to Weights & Biases: {first_line(error)}") from None
     with remote:

@@ -14,8 +14,7 @@ from apprentice.runs.folder import damage
 from apprentice.runs.writer import RunWriter
 from apprentice.tasks import Splits, Task
 from apprentice.tasks.streams import starts
-from apprentice.training.student import Student
-from apprentice.training.sync import WeightSync
+from apprentice.training.student import Student, WeightSync
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,7 @@ from apprentice.runs.run import Run
 from apprentice.runs.writer import RunWriter
 from apprentice.training.interrupts import Interrupts
 from apprentice.training.stage import Metrics, Stage
-from apprentice.training.student import Student
-from apprentice.training.sync import WeightSync
+from apprentice.training.student import Student, WeightSync
 from apprentice.training.watch import show_finding
 
 _SECONDS_BETWEEN_SAVES = 300

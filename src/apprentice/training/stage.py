@@ -26,7 +26,7 @@ class Source(ABC):
         return {}
 
     def restore(self, state: dict[str, Any], run: Run) -> None:
-        return None
+        """Go on from a checkpoint's state."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The model that is being trained. On Ray, every learner has one, and all get the same calls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -118,3 +119,17 @@ class Student:
     def _state(self) -> dict[str, Tensors]:
         parts = {name: own for one in self.annotators for name, own in one.state().items()}
         return {"optimizer": self.optimizer.state(), **parts}
+
+
+@dataclass
+class WeightSync:
+    """Keeps a sampler that has weights of its own up to date with the student."""
+
+    publish: Callable[[int], None] = lambda version: None
+    is_behind: bool = True
+
+    def catch_up(self, version: int) -> None:
+        """Only just before sampling, since a stage that samples nothing changes weights often."""
+        if self.is_behind:
+            self.publish(version)
+            self.is_behind = False

@@ -26,8 +26,7 @@ from apprentice.training.objectives import Imitation
 from apprentice.training.sources.demonstrations import Demonstrations
 from apprentice.training.sources.rollouts import Rollouts
 from apprentice.training.stage import Metrics, Stage
-from apprentice.training.student import Student
-from apprentice.training.sync import WeightSync
+from apprentice.training.student import Student, WeightSync
 from apprentice.training.watch import Watch
 
 log = logging.getLogger(__name__)

@@ -73,7 +73,7 @@ class Annotator(ABC):
         return {}
 
     def load_state(self, read: Callable[[str], Tensors]) -> None:
-        return None
+        """`read` takes a name that `state` gave."""
 
 
 class Objective(ABC):

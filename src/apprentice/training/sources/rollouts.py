@@ -17,7 +17,7 @@ from apprentice.tasks.task import Task
 from apprentice.training.sources.curriculum import Curriculum
 from apprentice.training.sources.pipeline import Pipeline
 from apprentice.training.stage import Metrics, Source
-from apprentice.training.sync import WeightSync
+from apprentice.training.student import WeightSync
 
 log = logging.getLogger(__name__)
 
