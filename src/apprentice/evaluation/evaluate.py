@@ -56,7 +56,7 @@ def evaluate(
         )
     failures = FailureWatch(recipe.max_unscored)
     (failures.show if may_fail else failures.check_evaluation)(episodes)
-    if name and attempt is None and (why := explanation(episodes)):
+    if name and attempt is None and not may_fail and (why := explanation(episodes)):
         log.warning(plain_text(f"Evaluating {name}: {why}"))
     by_task = {episode.task_id: episode for episode in episodes}
     return [by_task[task.id] for task in tasks]
