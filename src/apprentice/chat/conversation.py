@@ -8,12 +8,12 @@ from itertools import groupby
 
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.length import excess
-from apprentice.chat.messages import NOTE, Parsed, ToolSchema, shorten
+from apprentice.chat.messages import NOTE, Parsed, Schemas, ToolSchema, shorten
 from apprentice.chat.normalising import normalized
 from apprentice.chat.parts import BadMessage
 from apprentice.chat.screen import Screen
 from apprentice.chat.syntaxes import with_arguments_as_objects
-from apprentice.chat.turns import arranged
+from apprentice.chat.template import Template
 from apprentice.episode import Message
 
 SHORTEST_RESULT = 64
@@ -45,34 +45,33 @@ class Conversation:
         self._sampled: defaultdict[str, list[tuple[list[int], list[int]]]] = defaultdict(list)
         self._calls = 0
 
-    def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> list[int]:
+    def prompt(self, messages: Sequence[Message], tools: Schemas = ()) -> list[int]:
         """The ids of messages that are already normalized, however many they are."""
         template = self.chat.template
         ids: list[int] = []
-        encoded = template.encode(arranged(template, messages), tools)
+        encoded = template.encode(_arranged(template, messages), tools)
         for is_stop, run in groupby(encoded, key=template.stop_ids.__contains__):
             turn = list(run)
             ids += turn if is_stop else self._as_sampled(ids, turn)
         return ids
 
-    def whole(self, messages: Sequence[Message], tools: Sequence[ToolSchema], limit: int) -> Prompt:
+    def whole(self, messages: Sequence[Message], tools: Schemas, limit: int) -> Prompt:
         """The prompt, with nothing shortened."""
         return self._measured(*self._admitted(messages, tools), limit)
 
-    def fit(self, messages: Sequence[Message], tools: Sequence[ToolSchema], limit: int) -> Prompt:
+    def fit(self, messages: Sequence[Message], tools: Schemas, limit: int) -> Prompt:
         """The prompt, with its longest tool results shortened as far as `limit` ids demands."""
         given, offered = self._admitted(messages, tools)
         longest = _MOST_CHARACTERS_A_TOKEN * limit  # more is not worth encoding
-        lengths = {
-            place: min(len(message["content"]), longest)
-            for place, message in enumerate(given)
-            if message["role"] == "tool"
-        }
+        results = {place: m["content"] for place, m in enumerate(given) if m["role"] == "tool"}
+        lengths = {place: min(len(text), longest) for place, text in results.items()}
 
         def after(cuts: list[tuple[int, int]]) -> Prompt:
             shown = list(given)
             for place, length in (lengths | dict(cuts)).items():
-                shown[place] = _shortened(given[place], length)
+                text = results[place]
+                # Saying that a result is shortened can take more room than it saves.
+                shown[place] = given[place] | {"content": min(text, shorten(text, length), key=len)}
             return self._measured(shown, offered, limit)
 
         if (prompt := after([])).ids or not (cuts := _cuts(lengths)):
@@ -82,9 +81,7 @@ class Conversation:
         needed = bisect_left(range(len(cuts)), True, 1, key=lambda n: bool(after(cuts[:n]).ids))
         return after(cuts[:needed])
 
-    def read(
-        self, prompt_ids: list[int], action_ids: list[int], tools: Sequence[ToolSchema] = ()
-    ) -> Parsed:
+    def read(self, prompt_ids: list[int], action_ids: list[int], tools: Schemas = ()) -> Parsed:
         """Parse a reply, and remember its ids for later prompts."""
         template = self.chat.template
         start = len(prompt_ids)
@@ -100,7 +97,7 @@ class Conversation:
         return parsed
 
     def _admitted(
-        self, messages: Sequence[Message], tools: Sequence[ToolSchema]
+        self, messages: Sequence[Message], tools: Schemas
     ) -> tuple[list[Message], list[ToolSchema]]:
         if not (messages := normalized(messages)):
             raise BadMessage("A prompt needs at least one message.")
@@ -108,7 +105,7 @@ class Conversation:
 
     def _measured(self, messages: list[Message], tools: list[ToolSchema], limit: int) -> Prompt:
         shown, template = [*map(_with_note_shown, messages)], self.chat.template
-        if tokens := excess(template, arranged(template, shown), tools, limit):
+        if tokens := excess(template, _arranged(template, shown), tools, limit):
             return Prompt(shown, tools, [], tokens)
         ids = self.prompt(shown, tools)
         return Prompt(shown, tools, ids if len(ids) <= limit else [], len(ids))
@@ -141,15 +138,54 @@ def _cuts(lengths: dict[int, int]) -> list[tuple[int, int]]:
     return [(place, length) for _, place, length in sorted(cuts)]
 
 
-def _shortened(message: Message, length: int) -> Message:
-    # Saying that a result is shortened can take more room than it saves.
-    text = message["content"]
-    return message | {"content": min(text, shorten(text, length), key=len)}
-
-
 def _with_note_shown(message: Message) -> Message:
     if NOTE not in message:
         return message
     shown = dict(message)
     shown["content"] += shown.pop(NOTE)
     return shown
+
+
+def _arranged(template: Template, messages: Sequence[Message]) -> list[Message]:
+    """The messages in an order and in roles that the template shows."""
+    turns = list(messages)
+    if not template.shows_results_without_calls:
+        turns = _results_without_calls_as_user_turns(turns)
+    roles = [turn["role"] for turn in turns]
+    if "system" in roles[1:] and not template.shows_later_system:
+        turns = _with_one_system_message(turns)
+    if "system" in roles and not (
+        template.shows_system if "user" in roles else template.shows_system_alone
+    ):
+        turns = _system_as_user_turn(turns)
+    return turns
+
+
+def _results_without_calls_as_user_turns(messages: list[Message]) -> list[Message]:
+    """Strict templates refuse a result unless a well-formed call stands before it."""
+    turns: list[Message] = []
+    for is_result, run in groupby(messages, key=lambda message: message["role"] == "tool"):
+        if is_result and not (turns and turns[-1].get("tool_calls")):
+            turns.append({"role": "user", "content": "\n".join(m["content"] for m in run)})
+        else:
+            turns += run
+    return turns
+
+
+def _with_one_system_message(messages: list[Message]) -> list[Message]:
+    rules = "\n\n".join(m["content"] for m in messages if m["role"] == "system")
+    turns: list[Message] = [{"role": "system", "content": rules}]
+    others = (message for message in messages if message["role"] != "system")
+    for role, run in groupby(others, key=lambda message: message["role"]):
+        if role == "user":  # strict templates refuse two in a row, which a gap may have left
+            turns.append({"role": role, "content": "\n\n".join(m["content"] for m in run)})
+        else:
+            turns += run
+    return turns
+
+
+def _system_as_user_turn(messages: list[Message]) -> list[Message]:
+    system, *turns = _with_one_system_message(messages)
+    if turns and turns[0]["role"] == "user":
+        system["content"] += f"\n\n{turns.pop(0)['content']}"
+    return [system | {"role": "user"}, *turns]

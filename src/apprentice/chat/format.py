@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
-from apprentice.chat.messages import Parsed, ToolCall, ToolSchema, assistant_message, call_id
+from apprentice.chat.messages import Parsed, Schemas, ToolCall, assistant_message, call_id
 from apprentice.chat.syntaxes import SYNTAXES, Syntax, checked_call, compact
-from apprentice.chat.template import ANSWER, CALL, QUESTION, TOOL, Template
+from apprentice.chat.template import ANSWER, CALL, CALLING, QUESTION, TOOL, Template
 from apprentice.chat.xml_calls import retyped
 from apprentice.episode import Message
 from apprentice.errors import UserError, first_line
@@ -25,8 +25,7 @@ log = logging.getLogger(__name__)
 class ChatFormat:
     def __init__(self, template: Template, syntax: Syntax | None):
         """With no `syntax`, Transformers reads replies by the tokenizer's response template."""
-        self.template = template
-        self.syntax = syntax
+        self.template, self.syntax = template, syntax
 
     @classmethod
     def of(
@@ -63,11 +62,7 @@ class ChatFormat:
         return action_ids[:-1] if stopped else action_ids
 
     def parse(
-        self,
-        prompt_ids: list[int],
-        action_ids: list[int],
-        tools: Sequence[ToolSchema] = (),
-        calls_before: int = 0,
+        self, prompt_ids: list[int], action_ids: list[int], tools: Schemas = (), first_call: int = 0
     ) -> Parsed:
         raw = self.template.decode(self.body(action_ids))
         thought, spoken = self._split_reasoning(prompt_ids, raw)
@@ -80,7 +75,7 @@ class ChatFormat:
             if "</think>" in thought and self.template.shows_reasoning:
                 reasoning = thought.partition("</think>")[0].lstrip().removeprefix("<think>")
                 thought, extra = "", {"reasoning_content": reasoning.strip("\n")}
-        calls = [replace(c, id=c.id or call_id(calls_before + n)) for n, c in enumerate(calls)]
+        calls = [replace(c, id=c.id or call_id(first_call + n)) for n, c in enumerate(calls)]
         if any(call.error for call in calls):
             # No template can render a broken call, and the model should see what it wrote.
             return Parsed(text, calls, assistant_message(thought + spoken) | extra)
@@ -94,7 +89,7 @@ class ChatFormat:
         return raw[: len(raw) - len(spoken)], spoken
 
     def _parse_by_response_template(
-        self, prompt_ids: list[int], action_ids: list[int], tools: Sequence[ToolSchema]
+        self, prompt_ids: list[int], action_ids: list[int], tools: Schemas
     ) -> tuple[str, list[ToolCall], Message]:
         tokenizer: Any = self.template.tokenizer
         try:
@@ -109,8 +104,6 @@ class ChatFormat:
 
     def _reads_its_own_calls(self) -> bool:
         prompt = self.template.encode([QUESTION], [TOOL])
-        call, answer = (
-            self.parse(prompt, self.template.encode_reply(message, [TOOL]), [TOOL])
-            for message in (assistant_message("", [CALL]), ANSWER)
-        )
+        replies = (self.template.encode_reply(message, [TOOL]) for message in (CALLING, ANSWER))
+        call, answer = (self.parse(prompt, ids, [TOOL]) for ids in replies)
         return call.calls == [CALL] and answer.text.strip() == ANSWER["content"]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from apprentice.chat.messages import ToolSchema
+from apprentice.chat.messages import Schemas, ToolSchema
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -22,7 +22,7 @@ def function_of(tool: ToolSchema) -> dict[str, Any]:
     return function
 
 
-def parameters_of(name: object, tools: Sequence[ToolSchema]) -> dict[str, Any] | None:
+def parameters_of(name: object, tools: Schemas) -> dict[str, Any] | None:
     """The schema of the named tool's arguments, or `None` if there is no such tool."""
     named = (function for function in map(function_of, tools) if function.get("name") == name)
     return next((function.get("parameters") or {} for function in named), None)

@@ -5,15 +5,14 @@ from contextlib import suppress
 
 from jinja2 import TemplateError
 
-from apprentice.chat.messages import ToolSchema, assistant_message
-from apprentice.chat.template import ANSWER, CALL, QUESTION, RESULT, Template
+from apprentice.chat.messages import Schemas
+from apprentice.chat.template import ANSWER, CALLING, QUESTION, RESULT, Template
 from apprentice.episode import Message
 
 SMALL = 20_000
 """So many bytes, or characters, are encoded in milliseconds."""
 _USUAL_BYTES_A_TOKEN = 5
 _MESSAGES_A_BLOCK = 1000
-_CALLING = assistant_message("", [CALL])
 
 
 class AtLeast(int):
@@ -23,13 +22,13 @@ class AtLeast(int):
         return f"at least {int(self)}"
 
 
-def size_of(messages: Sequence[object], tools: Sequence[ToolSchema]) -> int:
+def size_of(messages: Sequence[object], tools: Schemas) -> int:
     """In bytes, wherever they stand. A character of three bytes may take three tokens."""
     return len(repr((messages, tools)).encode())
 
 
 def excess(
-    template: Template, messages: Sequence[Message], tools: Sequence[ToolSchema], limit: int
+    template: Template, messages: Sequence[Message], tools: Schemas, limit: int
 ) -> AtLeast | None:
     """A length above `limit` that the prompt is sure to have. None if it is worth encoding.
 
@@ -61,7 +60,7 @@ def _fewest_tokens(template: Template, text: str, enough: int) -> int:
 
 
 def _rendered_in_blocks(
-    template: Template, messages: Sequence[Message], tools: Sequence[ToolSchema]
+    template: Template, messages: Sequence[Message], tools: Schemas
 ) -> Iterator[tuple[str, int]]:
     """Each text, and the most tokens that making a conversation of its block has added.
 
@@ -70,10 +69,10 @@ def _rendered_in_blocks(
     if len(messages) <= _MESSAGES_A_BLOCK:
         yield template.render(messages, tools), 0
         return
-    added = len(template.encode([QUESTION, _CALLING, RESULT, ANSWER, QUESTION]))
+    added = len(template.encode([QUESTION, CALLING, RESULT, ANSWER, QUESTION]))
     for start in range(0, len(messages), _MESSAGES_A_BLOCK):
         block = messages[start : start + _MESSAGES_A_BLOCK]
-        before = {"assistant": [QUESTION], "tool": [QUESTION, _CALLING]}.get(block[0]["role"], [])
+        before = {"assistant": [QUESTION], "tool": [QUESTION, CALLING]}.get(block[0]["role"], [])
         # Templates drop the reasoning that stands before the last question.
         after = {"user": [], "tool": [ANSWER, QUESTION]}.get(block[-1]["role"], [QUESTION])
         with suppress(TemplateError):  # only its refusal of the whole prompt counts

@@ -8,6 +8,7 @@ from typing import Any
 from apprentice.episode import Message
 
 ToolSchema = dict[str, Any]
+Schemas = Sequence[ToolSchema]
 
 NOTE = "note"
 """A message's key for text that follows its content and is never shortened."""
@@ -46,15 +47,10 @@ def call_id(number: int) -> str:
 
 def assistant_message(content: str, calls: Sequence[ToolCall] = ()) -> Message:
     message: Message = {"role": "assistant", "content": content}
-    if calls:
-        message["tool_calls"] = [
-            {
-                "type": "function",
-                "id": call.id or call_id(number),
-                "function": {"name": call.name, "arguments": call.arguments},
-            }
-            for number, call in enumerate(calls)
-        ]
+    for number, call in enumerate(calls):
+        function = {"name": call.name, "arguments": call.arguments}
+        written = {"type": "function", "id": call.id or call_id(number), "function": function}
+        message.setdefault("tool_calls", []).append(written)
     return message
 
 

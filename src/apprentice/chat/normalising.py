@@ -18,8 +18,7 @@ _ROLES = {name: role for role, others in _NAMES.items() for name in (role, *othe
 _ROLE_FIELDS = ("role", "from", "type")  # OpenAI, ShareGPT, LangChain
 _CONTENT_FIELDS = ("content", "value", "parts", "refusal")
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
-_UNSHOWN_FIELDS = """image images audio video videos files attachments
-invalid_tool_calls""".split()
+_UNSHOWN_FIELDS = "image images audio video videos files attachments invalid_tool_calls".split()
 
 
 def normalized(messages: Iterable[Any]) -> list[Message]:
@@ -46,12 +45,9 @@ def normalized(messages: Iterable[Any]) -> list[Message]:
 
 def _is_plain(given: object) -> bool:
     """Most messages are, and a request may hold a hundred thousand."""
-    return (
-        type(given) is dict
-        and len(given) == 2
-        and type(given.get("content")) is str
-        and given.get("role") in ("user", "assistant", "system", "tool")
-    )
+    if type(given) is not dict or len(given) != 2:
+        return False
+    return type(given.get("content")) is str and given.get("role") in tuple(_NAMES)
 
 
 def _message(given: Any, called: dict[object, str]) -> Message:

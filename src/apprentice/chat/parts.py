@@ -44,14 +44,12 @@ def _unsupported(kind: str, item: Mapping[str, Any]) -> Part:
     return Unsupported(kind)
 
 
-def _spellings(*kinds: str) -> list[str]:
-    return [*map("".join, product(("", "input_"), kinds, ("", "_url", "_file")))]
-
-
+_MEDIA = ("image", "audio", "video", "file", "document")
+_MEDIA_TYPES = [*map("".join, product(("", "input_"), _MEDIA, ("", "_url", "_file")))]
 _READERS: dict[str, Callable[[str, Mapping[str, Any]], Part]] = {
     **dict.fromkeys(("text", "input_text", "output_text"), partial(_text, "text")),
     "refusal": partial(_text, "refusal"),
-    **dict.fromkeys(_spellings("image", "audio", "video", "file", "document"), _unsupported),
+    **dict.fromkeys(_MEDIA_TYPES, _unsupported),
 }
 """By the `type` that an API gives the part."""
 

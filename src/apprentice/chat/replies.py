@@ -5,10 +5,9 @@ import unicodedata
 from collections.abc import Sequence
 
 from apprentice.chat.format import ChatFormat
-from apprentice.chat.messages import ToolSchema, tool_schema
+from apprentice.chat.messages import Schemas, ToolSchema, tool_schema
 from apprentice.chat.normalising import REASONING_FIELDS
 from apprentice.chat.parts import BadMessage
-from apprentice.chat.template import Template
 from apprentice.core.redaction import name_of, redacted
 from apprentice.episode import Message
 
@@ -16,17 +15,14 @@ _OPEN, _CLOSE = "<think>", "</think>"
 
 
 def demonstrated_ids(
-    chat: ChatFormat,
-    prompt_ids: list[int],
-    reply: Message,
-    tools: Sequence[ToolSchema],
-    secrets: Sequence[str] = (),
+    chat: ChatFormat, prompt_ids: list[int], reply: Message, tools: Schemas, secrets: Sequence[str]
 ) -> list[int]:
     """The ids that say `reply` after this prompt. It is refused if there are none."""
     template, whole = chat.template, json.dumps(reply, ensure_ascii=False, default=str)
     for secret in (secret for secret in secrets if redacted(whole, [secret]) != whole):
         raise BadMessage(f"a reply holds the value of {name_of(secret)}, which would be learned")
-    reasoning, spoken = _split(reply, template.opens_reasoning(prompt_ids))
+    is_opened = template.opens_reasoning(prompt_ids)
+    reasoning, spoken = _split(reply, is_opened)
     if reasoning and template.decode(prompt_ids[-12:]).rstrip().endswith(_CLOSE):
         raise BadMessage("a reply has reasoning, but thinking is off. Set thinking=true")
 
@@ -39,7 +35,10 @@ def demonstrated_ids(
         reply = spoken | {"reasoning_content": reasoning}
     ids = template.encode_reply(reply, tools)
     if reasoning and not template.shows_reasoning and fault(ids):
-        ids = _with_reasoning(template, prompt_ids, reasoning, spoken, tools)
+        # Some templates, such as DeepSeek-R1's, render history only, and that without reasoning.
+        # If the prompt opens it, the reply's own ids begin by closing it.
+        thought = f"{reasoning}\n" if is_opened else f"{_OPEN}\n{reasoning}\n{_CLOSE}\n\n"
+        ids = template.encode_text(thought) + template.encode_reply(spoken, tools)
     if cause := fault(ids):
         raise BadMessage(f"a reply cannot be written in this model's chat format, since {cause}")
     return ids
@@ -56,26 +55,8 @@ def _split(reply: Message, is_opened: bool) -> tuple[str, Message]:
     return "\n".join(thoughts).strip(), spoken
 
 
-def _with_reasoning(
-    template: Template,
-    prompt_ids: list[int],
-    reasoning: str,
-    spoken: Message,
-    tools: Sequence[ToolSchema],
-) -> list[int]:
-    """Some templates, such as DeepSeek-R1's, render history only, and that without reasoning."""
-    ids = template.encode_reply(spoken, tools)
-    if template.opens_reasoning(prompt_ids):  # then the ids begin by closing it
-        return template.encode_text(f"{reasoning}\n") + ids
-    return template.encode_text(f"{_OPEN}\n{reasoning}\n{_CLOSE}\n\n") + ids
-
-
 def _difference(
-    chat: ChatFormat,
-    prompt_ids: list[int],
-    ids: list[int],
-    spoken: Message,
-    tools: Sequence[ToolSchema],
+    chat: ChatFormat, prompt_ids: list[int], ids: list[int], spoken: Message, tools: Schemas
 ) -> str | None:
     wanted = [call["function"] for call in spoken.get("tool_calls", [])]
     if any(token in chat.template.stop_ids for token in ids[:-1]):

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from apprentice.chat.messages import ToolSchema
+from apprentice.chat.messages import Schemas, ToolSchema
 from apprentice.core.redaction import MARK, is_guessable, name_of, without
 from apprentice.episode import Message
 
@@ -32,7 +32,7 @@ class Screen:
         self._found: dict[tuple[str, str], None] = {}
 
     def without_secrets(
-        self, messages: list[Message], tools: Sequence[ToolSchema]
+        self, messages: list[Message], tools: Schemas
     ) -> tuple[list[Message], list[ToolSchema]]:
         if not self.secrets:
             return messages, list(tools)

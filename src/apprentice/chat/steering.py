@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.json_schema import parameters_of
-from apprentice.chat.messages import ToolCall, ToolSchema, assistant_message
+from apprentice.chat.messages import Schemas, ToolCall, assistant_message
 from apprentice.episode import shared_length
 
 _LONGEST_CALL_MARKER = 16
@@ -24,7 +24,7 @@ class Steering:
     checks_calls: bool = True
     """An HTTP client checks them itself, and a pattern in its schema could stall other callers."""
 
-    def opening(self, chat: ChatFormat, tools: Sequence[ToolSchema]) -> list[int]:
+    def opening(self, chat: ChatFormat, tools: Schemas) -> list[int]:
         """The ids that every reply of the demanded kind begins with."""
         if not self.must_call:
             return []
@@ -56,7 +56,7 @@ class Steering:
         return [*ids, *chat.template.encode_text(rest)]
 
     def settled_text(
-        self, chat: ChatFormat, prompt_ids: list[int], ids: list[int], tools: Sequence[ToolSchema]
+        self, chat: ChatFormat, prompt_ids: list[int], ids: list[int], tools: Schemas
     ) -> str:
         """The start of an unfinished reply's content that no later token can change."""
         raw = chat.template.decode(ids)

@@ -7,16 +7,17 @@ read to its end before the next is looked for, so a marker within an argument st
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from apprentice.chat import json_text
 from apprentice.chat.json_schema import NAME, parameters_of
-from apprentice.chat.messages import ToolCall, ToolSchema
+from apprentice.chat.messages import Schemas, ToolCall
 from apprentice.chat.xml_calls import xml_calls
 
-Syntax = Callable[[str, Sequence[ToolSchema]], tuple[str, list[ToolCall]]]
-"""Splits a reply into the text before its calls, and the calls. Text after a call is left out."""
+Split = tuple[str, list[ToolCall]]
+"""A reply's text before its calls, and the calls. Text after a call is left out."""
+Syntax = Callable[[str, Schemas], Split]
 
 _Read = tuple[list[ToolCall], int]
 """The calls that follow one marker, and where to look for the next marker."""
@@ -27,18 +28,18 @@ _MORE_JSON = re.compile(r'\s*+(?:[}\]]|[,;]?\s*+\{|,\s*+")')
 _TAG = re.compile("</?tool_call>")
 
 
-def compact(reply: str, tools: Sequence[ToolSchema]) -> tuple[str, list[ToolCall]]:
+def compact(reply: str, tools: Schemas) -> Split:
     """`<call>lookup {"name": "Anna"}`, each at the start of a line: the built-in format."""
     return _split(reply, r"(?:\A\s*+|\n|(?<=\}) *+)<call>", _name_and_json)
 
 
-def tagged(reply: str, tools: Sequence[ToolSchema]) -> tuple[str, list[ToolCall]]:
+def tagged(reply: str, tools: Schemas) -> Split:
     """`<tool_call>` around JSON (Qwen 2.5 and 3, Hermes) or XML (Qwen 3.5, Nemotron, GLM)."""
     in_xml = xml_calls(reply)
 
     def read(reply: str, start: int) -> _Read:
         if call := in_xml.get(start - len("<tool_call>")):
-            return [checked_call(call.name, call.arguments(tools))], call.end
+            return [checked_call(*call.name_and_arguments(tools))], call.end
         calls, end = _objects(reply, start)
         if not (tag := _TAG.search(reply, end)) or tag[0] != "</tool_call>":
             return [_malformed("</tool_call> is missing")], end
@@ -49,7 +50,7 @@ def tagged(reply: str, tools: Sequence[ToolSchema]) -> tuple[str, list[ToolCall]
     return _split(reply, r"\n?<tool_call>", read)
 
 
-def bare_json(reply: str, tools: Sequence[ToolSchema]) -> tuple[str, list[ToolCall]]:
+def bare_json(reply: str, tools: Schemas) -> Split:
     """`{"name": ..., "parameters": ...}` at the start of the reply (Llama 3)."""
     body = reply.strip().removeprefix("<|python_tag|>").lstrip()
     if not re.match(_CALL_AS_OBJECT, body):
@@ -66,7 +67,7 @@ def bare_json(reply: str, tools: Sequence[ToolSchema]) -> tuple[str, list[ToolCa
     return "", _objects(body, 0)[0]
 
 
-def bracketed(reply: str, tools: Sequence[ToolSchema]) -> tuple[str, list[ToolCall]]:
+def bracketed(reply: str, tools: Schemas) -> Split:
     """`[TOOL_CALLS]` before a JSON list, or before `name[ARGS]{...}` (Mistral)."""
     opens_json = re.compile(r"\s*+[\[{]")
 
@@ -113,9 +114,7 @@ def with_arguments_as_objects(reply: str) -> str:
     return re.sub(rf'(?<="arguments": ){json_text.STRING}', as_object, reply)
 
 
-def _split(
-    reply: str, marker: str, read: Callable[[str, int], _Read]
-) -> tuple[str, list[ToolCall]]:
+def _split(reply: str, marker: str, read: Callable[[str, int], _Read]) -> Split:
     pattern, calls = re.compile(marker), []
     found = pattern.search(reply)
     text = reply[: found.start()] if found else reply

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from jinja2 import TemplateError
 
-from apprentice.chat.messages import ToolCall, ToolSchema, assistant_message, call_id, tool_schema
+from apprentice.chat.messages import Schemas, ToolCall, assistant_message, call_id, tool_schema
 from apprentice.episode import Message, shared_length
 from apprentice.errors import UserError
 
@@ -20,7 +20,7 @@ QUESTION: Message = {"role": "user", "content": "sample question"}
 SYSTEM: Message = {"role": "system", "content": "sample system"}
 ANSWER: Message = {"role": "assistant", "content": "sample answer"}
 CALL = ToolCall("sample_tool", {"text": "a b", "count": 7}, id=call_id(0))
-RESULT = CALL.result("sample result")
+CALLING, RESULT = assistant_message("", [CALL]), CALL.result("sample result")
 _PROPERTIES = {
     "text": {"type": "string", "description": "text"},
     "count": {"type": "integer", "description": "count"},
@@ -40,8 +40,7 @@ def _with_flag(name: str, value: bool, source: str) -> str:
 
 class Template:
     def __init__(self, tokenizer: PreTrainedTokenizerBase, source: str, stop_ids: Iterable[int]):
-        self.tokenizer = tokenizer
-        self.source = source
+        self.tokenizer, self.source = tokenizer, source
         self.stop_ids = frozenset(stop_ids) | self._end_of_turn()
         if not self.stop_ids:
             raise UserError("The model has no end-of-sequence token, so its replies cannot end.")
@@ -68,13 +67,13 @@ class Template:
         return Template(self.tokenizer, source, self.stop_ids)
 
     def encode(
-        self, messages: Sequence[Message], tools: Sequence[ToolSchema] = (), *, prompt: bool = True
+        self, messages: Sequence[Message], tools: Schemas = (), *, prompt: bool = True
     ) -> list[int]:
         """Control tokens that the messages spell out are encoded as the text that they are."""
         ids = self._apply(messages, tools, prompt, sanitize_control_tokens=True, return_dict=False)
         return cast(list[int], ids)
 
-    def render(self, messages: Sequence[Message], tools: Sequence[ToolSchema] = ()) -> str:
+    def render(self, messages: Sequence[Message], tools: Schemas = ()) -> str:
         """A prompt's text, for measuring. In it, control tokens cannot be told from text."""
         return cast(str, self._apply(messages, tools, True, tokenize=False))
 
@@ -87,7 +86,7 @@ class Template:
     def opens_reasoning(self, prompt_ids: list[int]) -> bool:
         return self.decode(prompt_ids[-12:]).rstrip().endswith("<think>")
 
-    def encode_reply(self, message: Message, tools: Sequence[ToolSchema] = ()) -> list[int]:
+    def encode_reply(self, message: Message, tools: Schemas = ()) -> list[int]:
         """The ids that a model would sample to say `message`, up to its stop token."""
         prompt = self.encode([QUESTION], tools)
         whole = self.encode([QUESTION, message], tools, prompt=False)
@@ -109,11 +108,8 @@ class Template:
 
     @cached_property
     def shows_tools(self) -> bool:
-        messages = [QUESTION, assistant_message("", [CALL]), RESULT]
-        return all(
-            self._shows(text, messages, [TOOL])
-            for text in (TOOL["function"]["description"], CALL.arguments["text"], RESULT["content"])
-        )
+        texts = (TOOL["function"]["description"], CALL.arguments["text"], RESULT["content"])
+        return all(self._shows(text, [QUESTION, CALLING, RESULT], [TOOL]) for text in texts)
 
     @cached_property
     def shows_reasoning(self) -> bool:
@@ -144,7 +140,7 @@ class Template:
         return max(map(len, self.tokenizer.get_vocab()))
 
     def _apply(
-        self, messages: Sequence[Message], tools: Sequence[ToolSchema], prompt: bool, **options: Any
+        self, messages: Sequence[Message], tools: Schemas, prompt: bool, **options: Any
     ) -> object:
         return self.tokenizer.apply_chat_template(
             list(messages),
@@ -158,11 +154,7 @@ class Template:
         return all(self._shows(m["content"], messages, t) for m in messages for t in ([], [TOOL]))
 
     def _shows(
-        self,
-        text: str,
-        messages: Sequence[Message],
-        tools: Sequence[ToolSchema] = (),
-        prompt: bool = True,
+        self, text: str, messages: Sequence[Message], tools: Schemas = (), prompt: bool = True
     ) -> bool:
         try:
             shown = self.decode(self.encode(messages, tools, prompt=prompt))
@@ -174,8 +166,5 @@ class Template:
         """The control token after a reply, which the tokenizer does not always call EOS."""
         text = self.decode(self.encode([QUESTION, ANSWER, QUESTION]))
         after = text.partition(ANSWER["content"])[2].lstrip()
-        return {
-            token_id
-            for token_id, token in self.tokenizer.added_tokens_decoder.items()
-            if token.content.strip() and after.startswith(token.content)
-        }
+        added = self.tokenizer.added_tokens_decoder
+        return {n for n in added if added[n].content.strip() and after.startswith(added[n].content)}

@@ -17,7 +17,7 @@ from itertools import pairwise
 from typing import Any
 
 from apprentice.chat import json_schema, json_text
-from apprentice.chat.messages import ToolCall, ToolSchema
+from apprentice.chat.messages import Schemas, ToolCall
 
 
 def _tags(head: str, key: str, close: str, tail: str) -> re.Pattern[str]:
@@ -25,18 +25,10 @@ def _tags(head: str, key: str, close: str, tail: str) -> re.Pattern[str]:
     return re.compile(rf"(?:<tool_call>\s*+{head}|{close})\s*+(?:{key}|{tail}</tool_call>)")
 
 
-_QWEN = _tags(
-    r"<function=(?P<name>[^>\n]++)>",
-    r"<parameter=(?P<key>[^>\n]++)>",
-    "</parameter>",
-    r"</function>\s*+",
-)
-_GLM = _tags(
-    rf"(?P<name>{json_schema.NAME})",
-    r"<arg_key>(?P<key>[^<]++)</arg_key>\s*+<arg_value>",
-    "</arg_value>",
-    "",
-)
+_QWEN_KEY = r"<parameter=(?P<key>[^>\n]++)>"
+_QWEN = _tags(r"<function=(?P<name>[^>\n]++)>", _QWEN_KEY, "</parameter>", r"</function>\s*+")
+_GLM_KEY = r"<arg_key>(?P<key>[^<]++)</arg_key>\s*+<arg_value>"
+_GLM = _tags(rf"(?P<name>{json_schema.NAME})", _GLM_KEY, "</arg_value>", "")
 
 
 @dataclass
@@ -46,19 +38,15 @@ class XmlCall:
     tags: list[re.Match[str]] = field(default_factory=list)
 
     @property
-    def name(self) -> str:
-        return self.tags[0]["name"]
-
-    @property
     def end(self) -> int:
         return self.tags[-1].end()
 
-    def arguments(self, tools: Sequence[ToolSchema]) -> dict[str, Any]:
-        texts = {}
+    def name_and_arguments(self, tools: Schemas) -> tuple[str, dict[str, Any]]:
+        name, texts = self.tags[0]["name"], {}
         for before, after in pairwise(self.tags):
             padded = before.string[before.end() : after.start()]
             texts[before["key"]] = padded.removeprefix(self.padding).removesuffix(self.padding)
-        return _typed(texts, json_schema.parameters_of(self.name, tools) or {})
+        return name, _typed(texts, json_schema.parameters_of(name, tools) or {})
 
 
 def xml_calls(reply: str) -> dict[int, XmlCall]:
@@ -77,7 +65,7 @@ def xml_calls(reply: str) -> dict[int, XmlCall]:
     return found
 
 
-def retyped(call: ToolCall, tools: Sequence[ToolSchema]) -> ToolCall:
+def retyped(call: ToolCall, tools: Schemas) -> ToolCall:
     """For a call that Transformers has read, which follows no `$ref` and no Python literal."""
     schema = json_schema.parameters_of(call.name, tools) or {}
     texts = {name: value for name, value in call.arguments.items() if isinstance(value, str)}
@@ -93,13 +81,11 @@ def _typed(texts: dict[str, str], schema: dict[str, Any]) -> dict[str, Any]:
     if values == texts:
         return texts
     as_text, as_value = _misfits(schema, texts), _misfits(schema, values)
-
-    def chosen(name: str) -> Any:
-        if as_text[name] == as_value[name]:
-            return texts[name] if isinstance(values[name], str) else values[name]
-        return texts[name] if as_text[name] < as_value[name] else values[name]
-
-    return {name: chosen(name) for name in texts}
+    for name, text in texts.items():
+        is_tied_text = as_text[name] == as_value[name] and isinstance(values[name], str)
+        if as_text[name] < as_value[name] or is_tied_text:
+            values[name] = text
+    return values
 
 
 def _spelt(text: str) -> Any:
