@@ -3,8 +3,8 @@
 import asyncio
 import ipaddress
 import socket
-import threading
 from collections.abc import Coroutine
+from threading import Thread
 from typing import Any, TypeVar
 
 import uvicorn
@@ -47,9 +47,7 @@ class Server:
             timeout_graceful_shutdown=2,
         )
         self._server = uvicorn.Server(config)
-        self._thread = threading.Thread(
-            target=self._server.run, args=([self._socket],), daemon=True
-        )
+        self._thread = Thread(target=self._server.run, args=([self._socket],), daemon=True)
         self._thread.start()
 
     def close(self) -> None:

@@ -43,10 +43,6 @@ async def respond(
             pass
         work.cancel()
 
-    def finish(_: object) -> None:
-        watcher.cancel()
-        pieces.put_nowait(None)
-
     async def next_part() -> str | Answer:
         piece = await pieces.get()
         if work.cancelled():
@@ -63,7 +59,8 @@ async def respond(
 
     work = asyncio.ensure_future(answer(hear))
     watcher = asyncio.ensure_future(cancel_when_gone())
-    work.add_done_callback(finish)
+    work.add_done_callback(lambda _: watcher.cancel())
+    work.add_done_callback(lambda _: pieces.put_nowait(None))
     # The response waits for its first part, so that an error before it gets a status of its own.
     first = await next_part()
     if isinstance(first, Answer) and not exchange.asked.stream:

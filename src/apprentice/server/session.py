@@ -97,12 +97,9 @@ class Session:
 
 def overruled(asked: ModelRequest) -> list[str]:
     """Settings under which replies would not come from the distribution that is trained."""
-    given = {
-        "temperature": asked.temperature is not None,
-        "top_p": asked.top_p not in (None, 1),
-        "seed": asked.seed is not None,
-    }
-    names = [name for name, is_given in given.items() if is_given] + [*asked.penalties]
+    top_p = None if asked.top_p == 1 else asked.top_p
+    given = {"temperature": asked.temperature, "top_p": top_p, "seed": asked.seed}
+    names = [name for name, value in given.items() if value is not None] + [*asked.penalties]
     for name in names:
         _say_once(name)
     return names

@@ -42,13 +42,11 @@ def api_key() -> str | None:
 class ApiError(Exception):
     """An error in OpenAI's shape, unless the request's protocol has another."""
 
-    def __init__(
-        self, status: int, message: str, code: str | None = None, param: str | None = None
-    ):
-        super().__init__(message)
+    def __init__(self, status: int, reason: str, code: str | None = None, param: str | None = None):
+        super().__init__(reason)
         kind = "server_error" if status >= 500 else "invalid_request_error"
         self.status = status
-        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
+        self.body = {"error": {"message": reason, "type": kind, "param": param, "code": code}}
 
     def response(self, request: Request) -> Response:
         headers = {"x-should-retry": "false"}  # another try would fail again, or run tools twice
@@ -105,11 +103,9 @@ def application(routes: Sequence[BaseRoute], key: str | None) -> Starlette:
 
     # Starlette logs only the errors that fall through to the handler for `Exception`.
     kinds = (ApiError, UserError, HTTPException, ClientDisconnect, Exception)
-    return Starlette(
-        routes=routes,
-        middleware=[Middleware(_Guard, key)],
-        exception_handlers=dict.fromkeys(kinds, explain),
-    )
+    handlers: dict[Any, Any] = dict.fromkeys(kinds, explain)
+    guard = Middleware(_Guard, key)
+    return Starlette(routes=routes, middleware=[guard], exception_handlers=handlers)
 
 
 class _Guard:
@@ -138,9 +134,8 @@ class _Guard:
         is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
         is_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
         origin = headers.get("origin")
-        if (is_foreign and not is_link) or (
-            origin and origin.partition("://")[2] != headers.get("host")
-        ):
+        has_other_origin = origin and origin.partition("://")[2] != headers.get("host")
+        if (is_foreign and not is_link) or has_other_origin:
             raise ApiError(403, "Other web pages may not call this server.")
         if self.key:
             check_key(request, self.key)

@@ -45,9 +45,8 @@ class Replies:
         is_verdict = said and said <= _VERDICT and _JUDGING & (said | _words(request))
         # After a draft that is itself a yes or a no, another one revises it.
         follows_work = self.all and not _words(self.all[-1].text) <= _VERDICT
-        if not reply.calls and (
-            _REVIEWER.fullmatch(reply.step.role) or (is_verdict and follows_work)
-        ):
+        is_review = _REVIEWER.fullmatch(reply.step.role) or (is_verdict and follows_work)
+        if is_review and not reply.calls:
             self._reviews.add(number)
         self.all.append(reply)
         self._used.append(number)

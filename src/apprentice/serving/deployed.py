@@ -24,8 +24,8 @@ from apprentice.core.text import message_text
 from apprentice.episode import Message, Outcome
 from apprentice.errors import BrokenReference
 from apprentice.recipe import Recipe
+from apprentice.rewards.references import Placeholder
 from apprentice.serving.answers import Replies
-from apprentice.serving.unknown_answer import STAND_IN, UnknownAnswer
 
 _REFERENCE = re.compile(
     r"((correct|expected|final|gold|reference|true)_)?(answer|label|solution)s?"
@@ -33,6 +33,9 @@ _REFERENCE = re.compile(
     re.IGNORECASE,
 )
 _BUILT_IN_GRADERS = ("exact_match", "f1", "math_match", "squad_exact_match", "squad_f1")
+
+STAND_IN = "0"
+"""A reward for a step on the way needs some reference, or the agent could not go on."""
 
 
 class _Answered(EndsEpisode):
@@ -220,3 +223,38 @@ def _joined(earlier: Sequence[Message], own: Sequence[Message]) -> list[Message]
     rules = [m["content"] for m in (*own, *earlier) if m["role"] == "system"]
     system = [{"role": "system", "content": "\n\n".join(rules)}] if rules else []
     return [*system, *(m for m in (*earlier, *own) if m["role"] != "system")]
+
+
+def _telling(method: Callable[..., Any]) -> Any:
+    def use(self: UnknownAnswer, *arguments: Any, **options: Any) -> Any:
+        self.on_use(None)
+        result = method(self, *arguments, **options)
+        return self if isinstance(result, str) and not result else result
+
+    return use
+
+
+class UnknownAnswer(Placeholder):
+    """The `answer` of a served task: an empty text that tells when it is compared or converted.
+
+    An agent may take it early, so its use shows that it grades.
+    """
+
+    def __init__(self) -> None:
+        self.on_use: Callable[[str | None], None] = lambda graded: None
+        """A built-in grader also tells which text it grades."""
+
+    def for_grading(self, answer: str) -> str:
+        self.on_use(answer)
+        return STAND_IN
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, ()
+
+    __hash__ = object.__hash__  # a cache must not compare it with another episode's
+    __eq__, __ne__ = _telling(str.__eq__), _telling(str.__ne__)
+    __contains__, __iter__ = _telling(str.__contains__), _telling(str.__iter__)
+    __str__, __format__ = _telling(str.__str__), _telling(str.__format__)
+    __int__, __float__ = _telling(lambda _: int(STAND_IN)), _telling(lambda _: float(STAND_IN))
+    strip, split, replace = _telling(str.strip), _telling(str.split), _telling(str.replace)
+    lower, upper, casefold = _telling(str.lower), _telling(str.upper), _telling(str.casefold)

@@ -27,10 +27,8 @@ MARK = "[erased]"
 _SHORTEST, _LONGEST = 3, 10_000
 _STRUCTURE = ("role", "type", "kind", "audience", "caller")
 """Keys whose values are our own words, without which a record could not be read."""
-_UNSPACED = "".join(
-    rf"\p{{scx={script}}}"
-    for script in "Han Hiragana Katakana Hangul Thai Lao Khmer Myanmar Tibetan".split()
-)
+_SCRIPTS = "Han Hiragana Katakana Hangul Thai Lao Khmer Myanmar Tibetan".split()
+_UNSPACED = "".join(rf"\p{{scx={script}}}" for script in _SCRIPTS)
 """Scripts with no space between words or, in Korean, between a name and its particle."""
 _LETTER = rf"[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]|[\u0300-\u036f]"
 _ESCAPED_LETTER = r"\\u0(?:0[c-f]|[1-9a-d][0-9a-f])[0-9a-f]"
@@ -98,11 +96,8 @@ class Erasure:
 
     def _of_memory(self, file: Path) -> int:
         memory = Memory.open(file)
-        found = [
-            e
-            for e in memory.entries()
-            if self._holds([e.question, e.text, e.scope, user_of(e.audience)])
-        ]
+        texts = ((e, [e.question, e.text, e.scope, user_of(e.audience)]) for e in memory.entries())
+        found = [entry for entry, own in texts if self._holds(own)]
         if found and not self._dry_run:
             memory.forget([*found, *(e for entry in found for e in memory.lessons_from(entry))])
             memory.save(file)
@@ -118,12 +113,10 @@ class Erasure:
             ids = self._blanked(ids, tokenizer)
             changes += [(step, "prompt_ids", ids[:length]), (step, "action_ids", ids[length:])]
         changes += [(episode, "next_prompt_ids", self._blanked(episode.next_prompt_ids, tokenizer))]
-        changes = [
-            (owner, name, new) for owner, name, new in changes if new != getattr(owner, name)
-        ]
-        for change in changes:
+        changed = [(owner, key, new) for owner, key, new in changes if new != getattr(owner, key)]
+        for change in changed:
             setattr(*change)
-        return bool(changes)
+        return bool(changed)
 
     def _blanked(self, ids: list[int], tokenizer: Any) -> list[int]:
         """As many ids as before, since log-probs and advantages stand beside them."""

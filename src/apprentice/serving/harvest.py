@@ -101,17 +101,17 @@ class _Harvest:
             return
         reply = assistant_message(correction) if correction else reply
         own = 1 if correction else served.own_replies
-        if (
-            served.task
-            and reply["content"] not in ("", CANNOT_ANSWER)
-            and "tool_calls" not in reply
-        ):
+        is_answer = reply["content"] not in ("", CANNOT_ANSWER) and "tool_calls" not in reply
+        if served.task and is_answer:
             yield "tasks", self._task(served.task, name, reply["content"])
         if correction:
             prompt = _recalling(correction, source, served)
         # Imitating the expert's answer would teach the agent to guess where it should ask.
         if prompt and own and not served.by_expert and (reply["content"] or "tool_calls" in reply):
-            messages = _weighted([*prompt, reply], own)
+            messages = [*prompt, reply]
+            # Only the last replies were approved. Those before them are context.
+            for message in [m for m in messages if m["role"] == "assistant"][:-own]:
+                message["weight"] = 0
             yield "demonstrations", {"messages": messages, "tools": served.tools}
 
     def _late_answers(self) -> Harvested:
@@ -160,20 +160,13 @@ def _recalling(correction: str, source: Entry | None, served: Served) -> list[Me
     if served.recalled is None:
         return []
     prompt = served.messages[:-1]
+    if not source:
+        return prompt
     for entry, similarity in served.recalled:
-        if source and (
-            entry.subject == source.subject or folded(source.text) in folded(entry.text)
-        ):
+        if entry.subject == source.subject or folded(source.text) in folded(entry.text):
             alike = similarity if (place := served.place(entry)) == entry else 1.0
             mended = f"\n{recalled_line(replace(place, text=correction), alike)}"
             line = f"\n{recalled_line(entry, similarity)}"
             for message in prompt:
                 message["content"] = message["content"].replace(line, mended * (entry == source))
     return prompt
-
-
-def _weighted(messages: list[Message], approved: int) -> list[Message]:
-    """Only the last replies were approved. Those before them are context."""
-    for message in [m for m in messages if m["role"] == "assistant"][:-approved]:
-        message["weight"] = 0
-    return messages

@@ -114,10 +114,9 @@ class Journal:
         self._rows(query, advice.answer, advice.explanation, advice.share, number)
 
     def decline(self, number: int, is_declined: bool) -> bool:
-        query = (
-            "UPDATE questions SET declined = ? WHERE id = ? AND answer IS NULL AND declined != ?"
-        )
-        return bool(self._rows(f"{query} RETURNING id", is_declined, number, is_declined))
+        query = "UPDATE questions SET declined = ? WHERE id = ? AND answer IS NULL"
+        query += " AND declined != ? RETURNING id"
+        return bool(self._rows(query, is_declined, number, is_declined))
 
     def advice(self, number: int) -> Advice | None:
         return next((advice for _, _, advice in self._answered("id = ?", number)), None)
@@ -148,9 +147,8 @@ class Journal:
         self._rows(f"UPDATE replies SET {changes} WHERE id = ?", score, correction, reply_id)
 
     def replies(self) -> Iterator[tuple[str, Served, float | None, str | None]]:
-        for name, score, correction, *stored in self._db.execute(
-            "SELECT id, score, correction, served, caller FROM replies ORDER BY rowid"
-        ):
+        query = "SELECT id, score, correction, served, caller FROM replies ORDER BY rowid"
+        for name, score, correction, *stored in self._db.execute(query):
             yield name, _served(*stored), score, correction
 
     def share_unreviewed(self) -> None:

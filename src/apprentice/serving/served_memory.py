@@ -1,7 +1,7 @@
 """The memory of a served agent, which keeps what each caller was told from all the others."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,17 +29,9 @@ class Visit:
     shares_all: bool
 
     @property
-    def recalled(self) -> Sequence[tuple[Entry, float]]:
-        return self.briefing.recalled
-
-    @property
     def place(self) -> Entry:
         """Where the caller's own answer would go."""
         return replace(self.advisor.entry("answer", "", self.task.id), audience=self.caller)
-
-    @property
-    def has_asked(self) -> bool:
-        return bool(self.briefing.asked)
 
     @property
     def advice(self) -> list[Advice]:
@@ -53,7 +45,7 @@ class Visit:
     @property
     def is_private(self) -> bool:
         """Whether the model has read anything that is the caller's alone."""
-        return bool(self.unshared) or any(e.audience != EVERYONE for e, _ in self.recalled)
+        return bool(self.unshared) or any(e.audience != EVERYONE for e, _ in self.briefing.recalled)
 
     def taught_in(self, episode: Episode, is_personal: bool) -> list[Entry]:
         """A lesson can repeat anything in its prompt, so it is public only if all of that is."""
@@ -67,13 +59,10 @@ class Visit:
     def source_of(self, reply: str) -> Entry:
         """The recalled answer that a reply rests on, or else the place for the caller's own."""
         own = self.place
-        answers = [entry for entry, _ in self.recalled if entry.kind == "answer"]
+        answers = [entry for entry, _ in self.briefing.recalled if entry.kind == "answer"]
         to_this = (e for e in answers if folded(e.question) == folded(own.question))
-        repeated = (
-            e
-            for e in answers
-            if folded(e.text) in folded(reply) and same_numbers(e.question, own.question)
-        )
+        said = (e for e in answers if folded(e.text) in folded(reply))
+        repeated = (e for e in said if same_numbers(e.question, own.question))
         return next(to_this, None) or next(repeated, own)
 
 
@@ -92,9 +81,7 @@ class ServedMemory:
         (briefing,) = await self._alone(lambda: advisor.brief([task]))
         return Visit(caller, advisor, task, replace(briefing, expert=expert), self.shares_all)
 
-    async def store(
-        self, entries: list[Entry], caller: str, overrules: bool = False
-    ) -> list[Entry]:
+    async def store(self, entries: list[Entry], caller: str, overrules: bool) -> list[Entry]:
         """Returns the stored answers. A shared one also ends its caller's older, private one."""
 
         def add(memory: Memory) -> list[Entry]:

@@ -103,15 +103,14 @@ class Service:
         while True:
             self.inbox.changed.clear()
             for number, question, advice in self.journal.unlearned():
-                if not self.inbox.held[number]:
-                    try:
-                        await self._learn(question, advice)
-                        # With a memory, that alone holds the answer, so that it can be deleted.
-                        self.journal.mark(number, delivered=bool(self.memory))
-                    except Exception as error:
-                        log.warning(
-                            "The answer to question %d is not stored yet. %s", number, error
-                        )
+                if self.inbox.held[number]:
+                    continue
+                try:
+                    await self._learn(question, advice)
+                    # With a memory, that alone holds the answer, so that it can be deleted.
+                    self.journal.mark(number, delivered=bool(self.memory))
+                except Exception as error:
+                    log.warning("The answer to question %d is not stored yet. %s", number, error)
             await self.inbox.changed.wait()
 
     async def _as_model(self, asked: ModelRequest, hear: Listener) -> tuple[Answer, Served]:
@@ -137,7 +136,7 @@ class Service:
         about = replace(about, has_own_fields=bool(fields))
         inbox = InboxExpert(self.inbox, about)
         visit = await self._visit(task, self._expert or inbox, caller)
-        about.recalled.extend(visit.recalled)
+        about.recalled.extend(visit.briefing.recalled)
         turns: list[tuple[Turn, Step]] = []
 
         async def speaker(turn: Turn) -> Step:
@@ -161,15 +160,13 @@ class Service:
             inbox.release(learned)
         gives_up = agent.keeps_asking and agent.answer is None
         said = assistant_message(CANNOT_ANSWER if gives_up else agent.answer or "")
-        answer = Answer(
-            said,
-            not gives_up and (agent.answer is None or bool(agent.reply and agent.reply.cut_off)),
-            sum(len(step.prompt_ids) for step in episode.steps),
-            sum(len(step.action_ids) for step in episode.steps),
-        )
+        unfinished = agent.answer is None or bool(agent.reply and agent.reply.cut_off)
+        prompt_tokens = sum(len(step.prompt_ids) for step in episode.steps)
+        completion_tokens = sum(len(step.action_ids) for step in episode.steps)
+        answer = Answer(said, unfinished and not gives_up, prompt_tokens, completion_tokens)
         own_turns = (turn for turn, step in turns if not agent.reply or step is agent.reply.step)
         turn = [Turn(0, [], [], []), *own_turns][-1]
-        own = 1 if visit.has_asked else 1 + _replies_in(turn.messages) - _replies_in(earlier)
+        own = 1 if visit.briefing.asked else 1 + _replies_in(turn.messages) - _replies_in(earlier)
         source = stored[-1] if stored else visit.source_of(said["content"]) if self.memory else None
         return answer, Served(
             {} if earlier else task,
@@ -209,7 +206,7 @@ class Service:
         has_results = any(message["role"] == "tool" for message in read)
         is_personal = about.follows_turns or about.has_own_fields or has_results
         taught = visit.taught_in(episode, is_personal) if self.memory else []
-        return await self.remembered.store(taught, visit.caller)
+        return await self.remembered.store(taught, visit.caller, overrules=False)
 
     async def _learn(self, question: Asking, advice: Advice) -> None:
         """Only the asking is played again, so no tool runs twice."""
