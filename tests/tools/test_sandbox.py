@@ -11,7 +11,8 @@ import pytest
 from apprentice import UserError
 from apprentice.errors import BrokenReference
 from apprentice.rewards import Case, code_in, failures
-from apprentice.tools import Sandbox, confinement
+from apprentice.tools import Sandbox
+from apprentice.tools.sandbox import _confined
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 
@@ -112,7 +113,7 @@ def test_its_other_limits_hold(sandbox, code, result):
 
 
 def test_without_bubblewrap_nothing_runs(monkeypatch):
-    confinement.confined.cache_clear()
+    _confined.cache_clear()
     monkeypatch.setenv("PATH", "")
     with pytest.raises(UserError, match="apt install bubblewrap"):
         Sandbox()

@@ -8,14 +8,8 @@ from itertools import chain, pairwise
 from pathlib import Path
 
 from apprentice.errors import UserError
-from apprentice.tasks.records import (
-    MAX_RECORD,
-    Records,
-    Row,
-    check_names,
-    checked_record,
-    too_large,
-)
+from apprentice.tasks.files import format_of
+from apprentice.tasks.records import MAX_RECORD, Records, Row, check_names, checked_record, too_big
 from apprentice.tasks.text_files import TextFile
 
 log = logging.getLogger(__name__)
@@ -27,11 +21,8 @@ _QUOTING = 'A cell that begins with a quote must be put in quotes, with its own 
 
 
 def read_csv(path: Path) -> Records:
-    return table_records(TextFile(path).lines(), f"{path}, line")
-
-
-def read_tsv(path: Path) -> Records:
-    return table_records(TextFile(path).lines(), f"{path}, line", expects_tabs=True)
+    expects_tabs = format_of(path) != ".csv"
+    return table_records(TextFile(path).lines(), f"{path}, line", expects_tabs=expects_tabs)
 
 
 def table_records(
@@ -79,7 +70,7 @@ def _rows(
                 where, size = f"{place} {number}", 0
             taken.append(line)
             if (size := size + len(line)) > MAX_RECORD:
-                raise too_large(where)
+                raise too_big(where)
             yield line
 
     try:

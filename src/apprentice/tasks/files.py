@@ -6,7 +6,7 @@ import gzip
 import logging
 import lzma
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -24,7 +24,19 @@ _MOST_NAMED = 50
 _HIDDEN = (".", "~$")  # the second is Office's lock on an open file
 
 
-def files_at(source: Path) -> list[Path]:
+def files_at(source: Path, is_read: Callable[[Path], object], *quiet: str) -> list[Path]:
+    """Those that `is_read` takes. A warning lists the rest, unless a name has a `quiet` prefix."""
+    found = _every_file(source)
+    files = [*filter(is_read, found)]
+    if others := sorted(f for f in {*found} - {*files} if not f.name.startswith(quiet)):
+        names = [str(f.relative_to(source) if f.is_relative_to(source) else f) for f in others]
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        listed = ", ".join(names[:_MOST_NAMED]) + more
+        log.warning("%s: left out, as not of a kind that is read here: %s.", source, listed)
+    return files
+
+
+def _every_file(source: Path) -> list[Path]:
     """Every file in a folder and below it, or that a pattern matches, once and in name order."""
     if os.path.exists(source):
         return list(_walk(source, set()))
@@ -53,14 +65,6 @@ def _walk(path: Path, seen: set[str]) -> Iterator[Path]:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     for child in children:
         yield from _walk(child, seen)
-
-
-def name_left_out(source: Path, files: Sequence[Path]) -> None:
-    if files:
-        names = [str(f.relative_to(source) if f.is_relative_to(source) else f) for f in files]
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        listed = ", ".join(names[:_MOST_NAMED]) + more
-        log.warning("%s: left out, as not of a kind that is read here: %s.", source, listed)
 
 
 def is_compressed(path: Path) -> bool:

@@ -56,11 +56,8 @@ def _whole(file: TextFile) -> Records:
 
 def _unwrapped(content: dict[str, Any], path: Path) -> list[Any]:
     """The array in `{"version": 2, "data": [...]}`. A lone record may hold arrays too."""
-    arrays = [
-        name
-        for name, value in content.items()
-        if isinstance(value, list) and value and isinstance(value[0], dict)
-    ]
+    firsts = {name: v[0] for name, v in content.items() if isinstance(v, list) and v}
+    arrays = [name for name, first in firsts.items() if isinstance(first, dict)]
     if len(arrays) == 1:
         records: list[Any] = content[arrays[0]]
         if arrays[0].lower() in _WRAPPERS or (len(content) == 1 and "role" not in records[0]):

@@ -48,7 +48,7 @@ def checked_record(value: object, where: str) -> dict[str, Any]:
     for depth, level in enumerate(levels(value)):
         for item in (it for it in level if isinstance(it, (str, bytes, dict, list, tuple))):
             if (size := size + len(item)) > MAX_RECORD:
-                raise too_large(where)
+                raise too_big(where)
             if isinstance(item, str):
                 _check_text(item, where)
             elif depth == MAX_NESTING and not isinstance(item, bytes):
@@ -76,5 +76,5 @@ def too_deep(where: str) -> UserError:
     return UserError(f"{where}: a record may nest {MAX_NESTING} deep at most.")
 
 
-def too_large(where: str) -> UserError:
+def too_big(where: str) -> UserError:
     return UserError(f"{where}: a record may hold {MAX_RECORD:,} characters at most.")

@@ -7,15 +7,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from apprentice.errors import UserError, first_line
-from apprentice.tasks.csv_files import read_csv, read_tsv
-from apprentice.tasks.files import (
-    COMPRESSIONS,
-    files_at,
-    format_of,
-    is_compressed,
-    name_left_out,
-    reading,
-)
+from apprentice.tasks.csv_files import read_csv
+from apprentice.tasks.files import COMPRESSIONS, files_at, format_of, is_compressed, reading
 from apprentice.tasks.json_files import read_json, read_json_lines
 from apprentice.tasks.records import Records, checked_records
 from apprentice.tasks.typed_tables import is_table, read_parquet, records_in
@@ -26,12 +19,10 @@ __all__ = ["HUB_PREFIX", "holds_records", "is_table", "read_records", "records_i
 HUB_PREFIX = "hf:"
 
 _TEXT_READERS: dict[str, Callable[[Path], Records]] = {
-    ".jsonl": read_json_lines,
-    ".ndjson": read_json_lines,
+    **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
     ".json": read_json,
-    ".csv": read_csv,
-    ".tsv": read_tsv,
-    ".txt": read_tsv,  # Excel's "Unicode Text" and "Text (Tab delimited)"
+    **dict.fromkeys((".csv", ".tsv"), read_csv),
+    ".txt": read_csv,  # Excel's "Unicode Text" and "Text (Tab delimited)"
 }
 _READERS = _TEXT_READERS | {".parquet": read_parquet, ".xlsx": read_workbook}
 _SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev|eval)(?![a-z])")
@@ -68,10 +59,8 @@ def _file(path: Path) -> Records:
 
 
 def _shards(source: Path) -> Records:
-    found = files_at(source)
-    files = [file for file in found if holds_records(file) or file.suffix == source.suffix != ""]
     # Spark and Hadoop leave markers such as _SUCCESS.
-    name_left_out(source, sorted(f for f in {*found} - {*files} if not f.name.startswith("_")))
+    files = files_at(source, lambda f: holds_records(f) or f.suffix == source.suffix != "", "_")
     if not files:
         raise UserError(f"{source} holds no file of records ({', '.join(_READERS)}).")
     _check_is_one_split(source, files)

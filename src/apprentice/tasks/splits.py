@@ -133,11 +133,8 @@ def _units(tasks: list[Task], stream_field: str | None) -> Units:
 
 def _among(units: Units, keys: Collection[str]) -> Units:
     known = set(keys)
-    return {
-        name: tasks
-        for name, tasks in (units.items() if known else ())
-        if any(key(task) in known for task in tasks for key in KEYS)
-    }
+    names = (n for n in units if known and any(key(t) in known for t in units[n] for key in KEYS))
+    return {name: units[name] for name in names}
 
 
 def _without(units: Units, others: Units) -> Units:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from apprentice.errors import UserError
 from apprentice.tasks.files import check_unpacked_size, is_compressed, open_bytes
-from apprentice.tasks.records import MAX_RECORD, too_large
+from apprentice.tasks.records import MAX_RECORD, too_big
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class TextFile:
         """For files of records, in which no line may be longer than a record."""
         for number, line in self._pieces():
             if len(line) > MAX_RECORD + 1:
-                raise too_large(f"{self.path}, line {number}")
+                raise too_big(f"{self.path}, line {number}")
             yield line
 
     def start(self) -> str:

@@ -105,9 +105,8 @@ class DenseIndex(Index):
         self._encoder = load_encoder(encoder)
         self._lock = threading.Lock()  # a fast tokenizer serves one thread at a time
         # A folder can get new weights under its old name.
-        weights = [
-            round(p.detach().cpu().double().sum().item(), 3) for p in self._encoder.parameters()
-        ]
+        sums = (p.detach().cpu().double().sum().item() for p in self._encoder.parameters())
+        weights = [round(total, 3) for total in sums]
         super().__init__(passages, f"dense {encoder} {weights}", cache)
         self._vectors = np.load(self.folder / "vectors.npy", mmap_mode="r")
 

@@ -7,10 +7,10 @@ import atexit
 import json
 import os
 import re
-import threading
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import AbstractContextManager, AsyncExitStack, suppress
+from threading import Lock, Thread
 from typing import Any
 
 from apprentice.agents.calling import call_with_retries
@@ -46,7 +46,7 @@ class MCPClient(AbstractContextManager["MCPClient"]):
         if env if isinstance(server, str) else headers:
             raise UserError("env is for a command, and headers are for a URL.")
         self._server, self._env, self._headers = server, env, headers
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._connection: _Connection | None = None
 
     def tools(self, *names: str) -> list[Tool]:
@@ -119,9 +119,7 @@ class _Connection:
         self.ready.set_running_or_notify_cancel()  # so that no one episode can cancel it
         self.is_lost = False
         self._closing: Future[None] = Future()
-        self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._hold(open_client)), daemon=True
-        )
+        self._thread = Thread(target=lambda: asyncio.run(self._hold(open_client)), daemon=True)
         self._thread.start()
         atexit.register(self.close)
 

@@ -1,11 +1,19 @@
-"""Running Python that a model wrote."""
+"""Running Python that a model wrote, in an interpreter that bubblewrap leaves with only itself."""
 
+import errno
 import os
+import platform
+import re
+import shutil
+import struct
 import subprocess
 import sys
+import sysconfig
 import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
@@ -13,7 +21,21 @@ from apprentice.agents.deadlines import in_turn
 from apprentice.agents.tool import idempotent
 from apprentice.errors import InfrastructureError, UserError
 from apprentice.tools.compat import interpreter
-from apprentice.tools.confinement import INSTALL, SCRATCH_BYTES, confined, system_call_filter
+
+_INSTALL = "Install bubblewrap 0.8 or later, on Linux: `apt install bubblewrap`."
+_SCRATCH_BYTES = 16 * 2**20
+
+_SYSTEM_CALLS = {
+    # The architecture's id. Then the calls that start a process, a thread or a namespace, or that
+    # hold memory beyond the address space: memfd_create, shmget, msgget, semget, io_uring_setup.
+    # Last, those that reach other processes or the keyring: ptrace, process_vm_*, *_key, keyctl.
+    "x86_64": (
+        0xC000003E,
+        (56, 57, 58, 435, 272, 319, 29, 68, 64, 425, 101, 310, 311, 248, 249, 250),
+    ),
+    "aarch64": (0xC00000B7, (220, 435, 97, 279, 194, 186, 190, 425, 117, 270, 271, 217, 218, 219)),
+}
+_OTHER_ABI = 0x40000000
 
 _RUNNER = """
 import ast, os, resource, site, sys, types
@@ -72,7 +94,7 @@ class Sandbox:
         try:
             self.run("")
         except InfrastructureError as error:
-            raise UserError(f"{error} {INSTALL} It needs user namespaces.") from None
+            raise UserError(f"{error} {_INSTALL} It needs user namespaces.") from None
 
     @idempotent
     def python(self, code: str) -> str:
@@ -83,14 +105,14 @@ class Sandbox:
 
     def run(self, code: str, more_output: int = 0) -> Ran:
         """As at a prompt, the value of a last expression is printed, unless it prints itself."""
-        limits = map(str, (self.memory_mb * 2**20, SCRATCH_BYTES, 64, 0))
+        limits = map(str, (self.memory_mb * 2**20, _SCRATCH_BYTES, 64, 0))
         program = [interpreter(), "-I", "-S", "-B", "-u", "-X", "utf8", "-c", _RUNNER, *limits]
         with ExitStack() as stack, in_turn(_cores):
             files = (stack.enter_context(TemporaryFile()) for _ in range(4))
             stdout, stderr, rules, started = files
-            rules.write(system_call_filter())
+            rules.write(_system_call_filter())
             rules.seek(0)
-            command = [*confined(), "--seccomp", str(rules.fileno()), *program]
+            command = [*_confined(), "--seccomp", str(rules.fileno()), *program]
             try:
                 status = subprocess.run(
                     [*command, str(started.fileno())],
@@ -120,3 +142,37 @@ class Sandbox:
         file.seek(0)
         text = file.read(self.max_output + more).decode(errors="replace")
         return text + "... [shortened]" * bool(file.read(1))
+
+
+@cache
+def _confined() -> list[str]:
+    """The bubblewrap command, up to, but without, the filter and the program."""
+    if not (bwrap := shutil.which("bwrap")) or platform.machine() not in _SYSTEM_CALLS:
+        raise UserError(f"Code that a model wrote runs only in a sandbox. {_INSTALL}")
+    library = Path(sysconfig.get_path("stdlib")).resolve()
+    programs = [interpreter(), *map(str, library.glob("lib-dynload/*.so"))]
+    linked = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
+    files = {interpreter(), str(library), *re.findall(r"(/\S+) \(0x", linked)}
+    command = [bwrap, "--unshare-all", "--die-with-parent", "--new-session", "--clearenv"]
+    command += ["--cap-drop", "ALL", "--hostname", "sandbox"]
+    command += ["--size", str(_SCRATCH_BYTES), "--tmpfs", "/tmp", "--chdir", "/tmp"]
+    for file in sorted(files):
+        command += ["--ro-bind", file, file]
+    if (packages := library / "site-packages").is_dir():
+        command += ["--tmpfs", str(packages), "--remount-ro", str(packages)]
+    for device in ("/dev/null", "/dev/urandom"):
+        command += ["--dev-bind", device, device]
+    folders = ":".join(sorted({str(Path(file).parent) for file in files if ".so" in file}))
+    return [*command, "--setenv", "LD_LIBRARY_PATH", folders, "--remount-ro", "/"]
+
+
+def _system_call_filter() -> bytes:
+    """A seccomp program. A limit on processes would not hold for root, and this does."""
+    architecture, refused = _SYSTEM_CALLS[platform.machine()]
+    load, equals, at_least, result = 0x20, 0x15, 0x35, 0x06
+    allow, refuse = 0x7FFF0000, 0x50000 | errno.EPERM
+    program = [(load, 0, 0, 4), (equals, 1, 0, architecture), (result, 0, 0, refuse)]
+    program += [(load, 0, 0, 0), (at_least, 0, 1, _OTHER_ABI), (result, 0, 0, refuse)]
+    for number in refused:
+        program += [(equals, 0, 1, number), (result, 0, 0, refuse)]
+    return b"".join(struct.pack("HBBI", *line) for line in [*program, (result, 0, 0, allow)])

@@ -94,10 +94,9 @@ class Database:
 
 
 def _only_reading(action: int, subject: str | None, *_: str | None) -> int:
-    # Opening a virtual table, such as json_each or a full-text index, asks for the last two.
-    harmless = (action == sqlite3.SQLITE_PRAGMA and subject in ("table_info", "data_version")) or (
-        action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master"
-    )
+    # Opening a virtual table, such as json_each or a full-text index, asks for these two.
+    is_pragma = action == sqlite3.SQLITE_PRAGMA and subject in ("table_info", "data_version")
+    harmless = is_pragma or (action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master")
     return sqlite3.SQLITE_OK if action in _READING or harmless else sqlite3.SQLITE_DENY
 
 
