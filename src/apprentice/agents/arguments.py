@@ -38,11 +38,9 @@ class Signature:
             self.bound |= {*filled, *layer.keywords}
             parameters = [p for p in parameters if p.name not in self.bound]
         kinds = {parameter.kind: parameter for parameter in parameters}
-        self.more_positions = kinds.get(Parameter.VAR_POSITIONAL)
-        self.more_names = kinds.get(Parameter.VAR_KEYWORD)
-        self.named = {
-            p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        }
+        variadic = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+        self.more_positions, self.more_names = map(kinds.get, variadic)
+        self.named = {p.name: p for p in parameters if p.kind not in variadic}
 
     def annotation(self, parameter: Parameter) -> Any:
         """Each is evaluated alone: the types of the result and of bound values need not exist."""
@@ -114,10 +112,8 @@ class TypedArguments:
                 f"**{more.name} does not tell a model what to send. "
                 "Name the parameters, or give parameters=SCHEMA"
             )
-        fields = tuple(
-            (name, signature.annotation(p), p.default, notes.get(name))
-            for name, p in signature.named.items()
-        )
+        named = signature.named.items()
+        fields = tuple((n, signature.annotation(p), p.default, notes.get(n)) for n, p in named)
         plan = _Plan(fields, more and signature.annotation(more))
         try:
             self._model, self.schema = (_cached_model if plan.key else _model)(plan)
@@ -185,9 +181,8 @@ class _WithoutTitles(GenerateJsonSchema):
 def _model(plan: _Plan) -> tuple[type[BaseModel], dict[str, Any]]:
     fields: dict[str, Any] = {}
     for name, annotation, default, note in plan.fields:
-        kind, *details = (
-            get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
-        )
+        is_annotated = get_origin(annotation) is Annotated
+        kind, *details = get_args(annotation) if is_annotated else [annotation]
         note = note or next((text for text in details if isinstance(text, str)), None)
         # The note stands first, so that a description in the function's own `Field` replaces it.
         described = Annotated[kind, Field(description=note), *details]  # type: ignore[valid-type]
@@ -199,9 +194,8 @@ def _model(plan: _Plan) -> tuple[type[BaseModel], dict[str, Any]]:
     model = create_model("Arguments", __config__=config, **fields)
     schema = model.model_json_schema(schema_generator=_WithoutTitles)
     keys = ("properties", "required", "additionalProperties", "$defs")
-    return model, {"type": "object"} | {
-        key: schema[key] for key in keys if isinstance(schema.get(key), dict | list)
-    }
+    kept = {key: schema[key] for key in keys if isinstance(schema.get(key), dict | list)}
+    return model, {"type": "object"} | kept
 
 
 # Tools are often closures, made anew for every episode.

@@ -1,12 +1,11 @@
 """What of a long conversation the model is shown. On the token tree, each rewrite is a branch."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
-from apprentice.agents.policy import Policy
-from apprentice.agents.tool import ToolLike
-from apprentice.chat.messages import NOTE, ToolSchema
+from apprentice.agents.policy import Policy, Tools
+from apprentice.chat.messages import NOTE
 from apprentice.chat.normalising import normalized
 from apprentice.episode import Message
 
@@ -21,7 +20,7 @@ class Aside:
     """The policy, as a strategy uses it between two turns."""
 
     policy: Policy
-    tools: Sequence[ToolLike | ToolSchema]
+    tools: Tools
     state: Hashable | None
 
     def fits(self, messages: list[Message]) -> bool:

@@ -113,24 +113,20 @@ def checked_arguments(call: ToolCall, tools: Mapping[str, Tool | ToolSchema]) ->
     return call.arguments
 
 
-def with_errors(
-    calls: Sequence[ToolCall], tools: Sequence[ToolLike | ToolSchema]
-) -> list[ToolCall]:
+def with_errors(calls: list[ToolCall], tools: Sequence[ToolLike | ToolSchema]) -> list[ToolCall]:
     """The calls as written, with `error` set on each that names no tool or has bad arguments."""
     if not calls:
         return []
     made = [tool if isinstance(tool, dict) else as_tool(tool) for tool in tools]
     names = (json_schema.function_of(schema)["name"] for schema in schemas(made))
     by_name = dict(zip(names, made, strict=True))
-
-    def judged(call: ToolCall) -> ToolCall:
+    judged = list(calls)
+    for number, call in enumerate(calls):
         try:
             checked_arguments(call, by_name)
         except ValueError as error:
-            return replace(call, error=str(error))
-        return call
-
-    return list(map(judged, calls))
+            judged[number] = replace(call, error=str(error))
+    return judged
 
 
 def _refuse(name: str, faults: list[str]) -> None:

@@ -55,10 +55,9 @@ class ToolEnv(Env):
         if len(self._tools) < len(tools):
             raise UserError("Two tools have the same name.")
         self.tools = list(self._tools.values())
-        self.messages: list[Message] = [{"role": "system", "content": system}] if system else []
-        self.messages += (
-            [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        )
+        rules: list[Message] = [{"role": "system", "content": system}] if system else []
+        opening = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        self.messages = [*rules, *opening]
         self.outcome, self.process = outcome, process
         self.unfinished_cost = unfinished_cost
         self.malformed_cost = malformed_cost

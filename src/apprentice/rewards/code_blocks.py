@@ -41,10 +41,8 @@ def _is_python(code: str) -> bool:
 
 def _blocks(reply: str) -> list[tuple[str, str]]:
     """Each with its language. Without the rule for indented code, a fence counts at any depth."""
-    tokens = (
-        MarkdownIt("zero").enable(["fence", "list", "blockquote"]).disable("inline").parse(reply)
-    )
-    fences = (token for token in tokens if token.type == "fence")
+    parser = MarkdownIt("zero").enable(["fence", "list", "blockquote"]).disable("inline")
+    fences = (token for token in parser.parse(reply) if token.type == "fence")
     return [((f.info.split() or [""])[0], textwrap.dedent(f.content)) for f in fences]
 
 

@@ -1,5 +1,6 @@
 """Several aims at once, under constraints that no gain can buy off."""
 
+import math
 from collections.abc import Mapping
 
 from apprentice.episode import Score
@@ -10,7 +11,5 @@ def constrained(objectives: Mapping[str, float], constraints: Mapping[str, bool]
 
     A sum would let the easiest objective stand in for the rest. Every part is also a metric.
     """
-    outcome = float(all(constraints.values()))
-    for value in objectives.values():
-        outcome *= min(1.0, max(0.0, value))
-    return Score(outcome, {**objectives, **constraints})
+    product = math.prod(min(1.0, max(0.0, value)) for value in objectives.values())
+    return Score(float(all(constraints.values())) * product, {**objectives, **constraints})

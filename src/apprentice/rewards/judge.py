@@ -34,11 +34,9 @@ class Judge:
     def score(self, task: str, text: str) -> float:
         """The share of the rubric that the text meets."""
         material = _quoted({"task": task, "text": text})
-        questions = (
-            f"{material}\nIs this true of the text? {rule} Say only Yes or No."
-            for rule in self.rubric
-        )
-        return fmean(said == ["Yes"] for said in self._ask(tuple(questions), ("Yes", "No"), 1))
+        opening = f"{material}\nIs this true of the text?"
+        questions = tuple(f"{opening} {rule} Say only Yes or No." for rule in self.rubric)
+        return fmean(said == ["Yes"] for said in self._ask(questions, ("Yes", "No"), 1))
 
     def rank(self, task: str, texts: Sequence[str]) -> list[float]:
         """From 1 for the best to 0 for the worst. Equal texts tie, and a lone one is scored."""
@@ -58,11 +56,9 @@ class Judge:
         order = [labelled[letter] for letter in letters]
         return [1 - order.index(text) / (len(order) - 1) for text in texts]
 
-    def _choose(
-        self, questions: Sequence[str], options: Sequence[str], count: int
-    ) -> list[list[str]]:
+    def _choose(self, asked: Sequence[str], options: Sequence[str], count: int) -> list[list[str]]:
         rules = {"role": "system", "content": _RULES}
-        prompts = [[rules, {"role": "user", "content": question}] for question in questions]
+        prompts = [[rules, {"role": "user", "content": question}] for question in asked]
         return self.model.choose_for_each(prompts, options, count)
 
 

@@ -28,10 +28,8 @@ class Answer:
 
     def matches(self, other: Answer) -> bool:
         """$5 is 5, but is not €5."""
-        reads_alike = any(
-            a and a == b for a, b in zip(self._readings, other._readings, strict=True)
-        )
-        return reads_alike and self._agrees_in_currency(other)
+        pairs = zip(self._readings, other._readings, strict=True)
+        return any(a and a == b for a, b in pairs) and self._agrees_in_currency(other)
 
     def overlap(self, other: Answer) -> float:
         if self.matches(other):

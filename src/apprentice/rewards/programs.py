@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import TYPE_CHECKING
@@ -31,12 +32,10 @@ class Case:
     @classmethod
     def parse(cls, test: str) -> Case:
         """From `assert CALL == LITERAL`. Any other test raises a `ValueError`."""
-        try:
+        with suppress(*_UNREADABLE):
             match ast.parse(test.strip()).body:
                 case [ast.Assert(ast.Compare(call, [ast.Eq()], [expected]))]:
                     return cls(ast.unparse(call), ast.literal_eval(expected))
-        except _UNREADABLE:
-            pass
         raise BrokenReference(f"a test must be `assert CALL == LITERAL`, not {test!r:.80}")
 
 
@@ -49,11 +48,9 @@ def failures(sandbox: Sandbox, code: str, tests: Sequence[str]) -> list[str]:
     faults = []
     for case, line in zip(cases, lines, strict=False):
         shown = (ran.error or "nothing").rpartition("\n")[2]
-        try:
+        with suppress(*_UNREADABLE):
             shown, literal = ast.literal_eval(line)
             if ast.literal_eval(literal) == case.expected:
                 continue
-        except _UNREADABLE:
-            pass
         faults.append(f"{case.call} gave {shown!s:.200}, not {case.expected!r}")
     return faults

@@ -69,13 +69,11 @@ _JOINTS = {
 _DASH = _pattern(r"(?<=^|<L>{2} )--?(?= <L>{2})")
 _OPERATOR = _pattern(r"[\p{Sm}^*/\\]")
 _IS_FORMULA = _pattern(_OPERATOR.pattern, "-", r"^[^\p{L}\d]*+[\d.]++[^\p{L}\d]++\d\P{L}*+$")
-_MEANINGFUL = "|".join(
-    [
-        r"[#%&*/@\\_‰\-]",
-        r"(?<=\d)[.·](?=\d)|(?<=\d ?):(?= ?\d)",  # 1.5 and 3:30
-        r"""(?<=\d|\b[a-z])['"!]+""",  # 5', f' and n!
-        r"(?<!\S)[.!](?=<L>)",  # .NET and !x
-    ]
+_MEANINGFUL = (
+    r"[#%&*/@\\_‰\-]"
+    r"|(?<=\d)[.·](?=\d)|(?<=\d ?):(?= ?\d)"  # 1.5 and 3:30
+    r"""|(?<=\d|\b[a-z])['"!]+"""  # 5', f' and n!
+    r"|(?<!\S)[.!](?=<L>)"  # .NET and !x
 )
 _MARK_IN_PROSE = _pattern(rf"({_MEANINGFUL})", r"[\p{P}`]")
 _IN_FORMULA = rf"{_MEANINGFUL}|[()\[\]{{}}]|(?<=\))!|!(?==)"

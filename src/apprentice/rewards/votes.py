@@ -30,6 +30,5 @@ def majority_vote(
         camps = [{n for n in answers if answers[n].matches(own)} for own in answers.values()]
     winners = max(camps, key=len, default=set())
     runner_up = max([1, *(len(camp) for camp in camps if not camp <= winners)])
-    return [
-        float(number in winners and len(winners) > runner_up) for number in range(len(episodes))
-    ]
+    has_won = len(winners) > runner_up
+    return [float(has_won and number in winners) for number in range(len(episodes))]

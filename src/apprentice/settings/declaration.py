@@ -42,9 +42,7 @@ class Group(BaseModel):
 def declared(settings: type[Group], kind: type[T]) -> list[tuple[str, T]]:
     """Each `Mark`, or each `Idle`, with the name of its setting."""
     fields = settings.model_fields.items()
-    return [
-        (name, one) for name, field in fields for one in field.metadata if isinstance(one, kind)
-    ]
+    return [(name, it) for name, field in fields for it in field.metadata if isinstance(it, kind)]
 
 
 def marked(settings: type[Group], marks: Mark) -> tuple[str, ...]:

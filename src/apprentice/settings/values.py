@@ -1,7 +1,6 @@
 """The values that settings take, and reading one from the text of `--set key=value`."""
 
 import json
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,9 +14,8 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Part = Annotated[float, Field(gt=0, lt=1)]
-Location = Annotated[
-    str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, Path) else v), Field(min_length=1)
-]
+_PATH_AS_TEXT = BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)
+Location = Annotated[str, _PATH_AS_TEXT, Field(min_length=1)]
 
 
 class Typed(str):
