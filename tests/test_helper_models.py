@@ -1,10 +1,15 @@
+import gc
+import os
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import get_context
 
 import pytest
 import scripted
 import tiny
 import torch
+from clients import eventually
 from fake_openai import reply, serving
 from transformers import AutoModelForCausalLM
 
@@ -134,7 +139,28 @@ def test_a_busy_batch_counts_against_no_deadline(model_folder, monkeypatch, argu
     assert episode.outcome == 1
 
 
-def test_a_failing_engine_fails_its_callers(model_folder, monkeypatch):
-    monkeypatch.setattr(Sampler, "_step", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        LocalModel(model_folder).say(question("q"))
+def test_a_failed_pass_fails_its_callers_and_no_later_ones(model_folder, monkeypatch):
+    local = LocalModel(model_folder, max_tokens=2)
+    expected = local.say(question("q"))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Sampler, "_step", lambda *_: 1 / 0)
+        local.say(question("q"))
+    assert local.say(question("q")) == expected
+
+
+def test_a_forked_process_can_go_on_asking(model_folder):
+    local = LocalModel(model_folder, max_tokens=2)
+    expected = local.say(question("q"))
+    child = get_context("fork").Process(
+        target=lambda: os._exit(local.say(question("q")) != expected), daemon=True
+    )
+    child.start()
+    child.join(20)
+    assert child.exitcode == 0
+
+
+def test_a_discarded_model_is_freed(model_folder):
+    (local := LocalModel(model_folder, max_tokens=1)).say(question("q"))
+    network = weakref.ref(local._backend.model.network)
+    del local
+    eventually(lambda: gc.collect() >= 0 and network() is None)

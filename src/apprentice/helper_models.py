@@ -1,14 +1,15 @@
 """Models that take part without being trained: judges, simulated users and world models."""
 
 import asyncio
-import atexit
 import inspect
+import os
 import re
 import threading
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine, Sequence
-from functools import cache, wraps
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine, Sequence
+from functools import cache, partial, wraps
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from apprentice.agents.calling import with_retries
 from apprentice.agents.deadlines import waiting
@@ -16,10 +17,14 @@ from apprentice.agents.policy import Turn
 from apprentice.engine.sampling.params import SamplingParams
 from apprentice.episode import Message, Step
 from apprentice.errors import InfrastructureError
+from apprentice.models.backend import Backend
 from apprentice.models.hosted import HostedBackend
 from apprentice.models.openai_client import PREFIX, client_options
 from apprentice.models.services import PromptOverflow
 from apprentice.settings import Settings
+
+if TYPE_CHECKING:
+    from apprentice.models.local import BackgroundBackend
 
 T = TypeVar("T")
 
@@ -65,6 +70,10 @@ class HelperModel(ABC):
 
         if own is not HelperModel.say:
             cls.say = say  # type: ignore[method-assign]
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """An evaluation copies an ability, and the judge that it may hold is shared."""
+        return self
 
     @abstractmethod
     def say(self, messages: Sequence[Message]) -> str: ...
@@ -113,14 +122,27 @@ class LocalModel(HelperModel):
         self._context = loading.context_length(config) or 2**31
         settings = Settings(model=name, lora_rank=0, cache_gb=_CACHE_GB)
         model = load_model(settings, chat, is_frozen=True)
-        self._backend = backend = BackgroundBackend(settings, chat, model, self._context)
-        # A thread that is inside PyTorch as Python exits would abort the process.
-        atexit.register(lambda: _result(backend.close()))
+        self._new_backend = partial(BackgroundBackend, settings, chat, model, self._context)
+        self._running: BackgroundBackend | None = None
+
+    @property
+    def _backend(self) -> "BackgroundBackend":
+        """A new one after a failure, such as a full GPU, and in a forked process."""
+        with _starting:
+            if not (own := self._running) or own.has_failed or not own.thread.is_alive():
+                own = self._running = self._new_backend()
+                # Also as Python exits, when a thread inside PyTorch would abort the process.
+                weakref.finalize(self, own.stop)
+            return own
 
     def say(self, messages: Sequence[Message]) -> str:
-        prompt = Turn(0, self._prompt(messages, self._params.max_tokens), [], [])
-        step = self._batched(self._backend.sample(prompt, self._params))
-        return self._template.decode(self._backend.chat.body(step.action_ids))
+        prompt = Turn(0, self._prompt(messages), [], [])
+        step = self._batched(
+            [prompt.prompt_ids], lambda backend: backend.sample(prompt, self._params)
+        )
+        return self._template.decode(
+            [i for i in step.action_ids if i not in self._template.stop_ids]
+        )
 
     def choose(self, messages: Sequence[Message], options: Sequence[str], count: int) -> list[str]:
         return self.choose_for_each([messages], options, count)[0]
@@ -130,22 +152,26 @@ class LocalModel(HelperModel):
     ) -> list[list[str]]:
         """By the chance of each option's first token, so that even a small model always answers."""
         starts = [self._encode(option)[:1] for option in options]
-        steps = [Step(ids, start) for ids in map(self._prompt, prompts) for start in starts]
-        scores = iter(self._batched(self._backend.score(steps)))
+        encoded = [self._prompt(messages) for messages in prompts]
+        steps = [Step(ids, start) for ids in encoded for start in starts]
+        scores = iter(self._batched(encoded, lambda backend: backend.score(steps)))
         chances = [{option: next(scores) for option in options} for _ in prompts]
         return [sorted(own, key=own.__getitem__, reverse=True)[:count] for own in chances]
 
-    def _batched(self, request: Coroutine[Any, Any, T]) -> T:
+    def _batched(
+        self, prompts: list[list[int]], request: Callable[[Backend], Coroutine[Any, Any, T]]
+    ) -> T:
+        if (longest := max(map(len, prompts))) > self._context:
+            raise PromptOverflow(f"a prompt of {longest} tokens passes the helper model's context")
+        backend = self._backend
+        backend.sampler.grow(1 << (longest + self._params.max_tokens).bit_length())
         with waiting():  # other episodes' requests slow the batch
-            return _result(self._backend.guarding(request))
+            return _result(backend.guarding(request(backend)))
 
-    def _prompt(self, messages: Sequence[Message], reply_tokens: int = 1) -> list[int]:
+    def _prompt(self, messages: Sequence[Message]) -> list[int]:
         ids = self._template.encode(messages)
         if self._template.opens_reasoning(ids):
             ids += self._encode("</think>\n\n")
-        if len(ids) > self._context:
-            raise PromptOverflow(f"a prompt of {len(ids)} tokens passes the helper model's context")
-        self._backend.sampler.grow(1 << (len(ids) + reply_tokens).bit_length())
         return ids
 
     def _encode(self, text: str) -> list[int]:
@@ -167,7 +193,7 @@ _hosted, _local = cache(HostedBackend), cache(LocalModel)
 
 
 @cache
-def _loop() -> asyncio.AbstractEventLoop:
+def _loop(process: int) -> asyncio.AbstractEventLoop:
     """Apart from the agents' loop, so that async code too may call a helper and wait for it."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
@@ -176,7 +202,7 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 def _result(request: Coroutine[Any, Any, T]) -> T:
     with _starting:
-        future = asyncio.run_coroutine_threadsafe(request, _loop())
+        future = asyncio.run_coroutine_threadsafe(request, _loop(os.getpid()))
     try:
         return future.result()
     finally:

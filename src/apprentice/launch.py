@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from apprentice.agents.ability import Ability
 from apprentice.chat.format import ChatFormat
@@ -42,7 +42,7 @@ from apprentice.runs.writer import check_destination, claimed
 from apprentice.tasks import Splits, Task
 from apprentice.tasks.order import training_order
 from apprentice.tasks.streams import label
-from apprentice.training.objectives import Objective
+from apprentice.training.objectives import Objective, PolicyGradient
 from apprentice.training.student import Student, WeightSync
 from apprentice.training.trainer import Record, Trainer, start_from_earlier_run
 
@@ -193,8 +193,9 @@ def _playing(
     recipe = recipe.prepare(splits)
     if not isinstance(recipe, Recipe) or not (recipe.env or recipe.agent):
         raise UserError("prepare must return a recipe with an env or an agent.")
-    if recipe.objective and not _extends(recipe.objective, Objective):
+    if not _extends(objective := cast(Any, recipe.objective or PolicyGradient), Objective):
         raise UserError("objective must be a subclass of apprentice.training.objectives.Objective.")
+    objective.check(recipe)
     with closing(AgentLoop(recipe)) as agents:
         yield Player(recipe, chat, agents, Context.of(recipe, limit), abilities_of(recipe))
 

@@ -1,5 +1,6 @@
 import pytest
 
+import apprentice
 from apprentice.runs.writer import RunWriter
 from apprentice.tasks.splits import Sides
 
@@ -30,9 +31,8 @@ def test_each_stage_has_its_own_checkpoints(writer):
 
 def test_a_stage_keeps_its_newest_checkpoint_until_rl_has_one(writer):
     save(writer, "imitation", 3, 12)
-    save(writer, "logs", 1, 2)
     writer.prune_checkpoints()
-    assert left(writer) == ["imitation-000012", "logs-000002"]
+    assert left(writer) == ["imitation-000012"]
     save(writer, "update", 0, 1, 2, 3)
     (writer.run.path / "checkpoints" / SET_ASIDE).mkdir()
     writer.prune_checkpoints()
@@ -44,3 +44,12 @@ def test_a_new_start_clears_every_stage_but_not_what_was_set_aside(writer):
     (writer.run.path / "checkpoints" / SET_ASIDE).mkdir()
     writer.start("template")
     assert left(writer) == [SET_ASIDE]
+
+
+def test_a_users_own_folders_among_the_checkpoints_are_left_alone(recipe, out):
+    apprentice.train(recipe.with_settings(updates=1), out)
+    own = [out / "checkpoints" / name for name in ("keep-000001", "backup-v2", "update-best2")]
+    for folder in own:
+        folder.mkdir()
+    apprentice.train(recipe, out)
+    assert all(folder.exists() for folder in own)

@@ -20,6 +20,8 @@ from seams.own_objective import BETA, OnlineDpo
 import apprentice
 from apprentice import Episode, Recipe, UserError
 from apprentice.cli.scoring import evaluate_run
+from apprentice.rewards import Judge
+from apprentice.training.objectives import Advantages, PolicyGradient, Reference
 from apprentice.training.student import Student
 
 PACKAGE = Path(apprentice.__file__).parent
@@ -122,3 +124,38 @@ def test_the_loop_reads_no_setting_of_advice():
     layers = "engine algorithms rollouts evaluation training cluster".split()
     files = [file for layer in layers for file in (PACKAGE / layer).rglob("*.py")]
     assert len(files) > 50 and [f.name for f in files if reading.search(f.read_text())] == []
+
+
+def test_held_out_episodes_reach_no_ability_that_trains(recipe, out):
+    class Noting(Counting):
+        def __init__(self, recipe):
+            super().__init__(recipe)
+            self.judge, self.seen = Judge(recipe.model, ["Good."]), set()
+
+        def brief(self, tasks, training_key):
+            known.extend(self.seen if training_key else ())
+            return super().brief(tasks, training_key)
+
+        def settle(self, episode):
+            self.seen.add(episode.task_id)
+
+    known = []
+    apprentice.train(recipe.with_settings(abilities=[Noting]), out)
+    assert known and max(known) < min(task["id"] for task in recipe.eval_tasks)
+
+
+@pytest.mark.parametrize("setting", [{"algorithm": "dapo"}, {"kl_weight": 0.1}, {"loss": max}])
+def test_a_setting_that_an_own_objective_does_not_read_is_refused(recipe, out, setting):
+    with pytest.raises(UserError, match=f"{next(iter(setting))} has no effect with .*OnlineDpo"):
+        apprentice.train(recipe.with_settings(objective=OnlineDpo, **setting), out)
+
+
+def test_a_run_keeps_its_objective(recipe, out):
+    apprentice.train(recipe.with_settings(updates=1), out)
+    with pytest.raises(UserError, match="cannot resume with changed settings: OnlineDpo"):
+        apprentice.train(recipe.with_settings(objective=OnlineDpo), out)
+
+
+def test_an_annotator_that_is_named_twice_runs_once(recipe):
+    own = type("Own", (PolicyGradient,), {"annotators": (Reference,)})
+    assert own(recipe.with_settings(kl_weight=0.1), 1).annotators == [Reference, Advantages]

@@ -44,7 +44,7 @@ def never_ask(player: Player, tasks: Sequence[Task], version: int) -> dict[str, 
 
 
 def _without_memory(player: Player, tasks: Sequence[Task], **terms: Any) -> list[Task]:
-    others = [ability.for_evaluation(tasks) for ability in player.abilities if ability.name != NAME]
+    others = [ability for ability in player.abilities if ability.name != NAME]
     return [with_briefing(t, NAME, Briefing(t.data, **terms)) for t in brief(others, tasks)]
 
 

@@ -60,7 +60,7 @@ class Ability:
         """The episode is scored. Charge for what it used."""
 
     def learn(self, episodes: Sequence[Episode]) -> None:
-        """From a batch of training, or in an evaluation, on the copy that was made for it."""
+        """From a batch. An evaluation calls it on its own copy, and before it calls `settle`."""
 
     # Its state.
 
@@ -68,7 +68,7 @@ class Ability:
         """Raise a `UserError` for what would stop it, before any weights are read."""
 
     def begin(self, tasks: Sequence[Task]) -> None:
-        """Training on these tasks begins, or after `load`, goes on."""
+        """Training on these tasks begins, or goes on after `load`. `eval` and `serve` skip it."""
 
     def save(self, checkpoint: Path) -> None:
         """Write files into the folder."""

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from apprentice.agents.ability import Ability, brief
@@ -44,7 +45,7 @@ def evaluate(
 
     with ExitStack() as stack:
         bar = Progress(recipe.reads_terminal).bar(f"Evaluating {name}", len(tasks))
-        episodes = player.collect(
+        episodes = replace(player, abilities=copies).collect(
             (brief(copies, batch) for batch in batches),
             key="evaluation" if attempt is None else ("evaluation", attempt),
             attempts=1,
@@ -64,6 +65,8 @@ def evaluate(
 
 def baselines(player: Player, tasks: Sequence[Task], version: int) -> dict[str, Any]:
     """What the abilities say that the agent must beat, as a part of its score."""
-    each = (ability.baselines(player, tasks, version) for ability in player.abilities)
+    copies = [ability.for_evaluation(tasks) for ability in player.abilities]
+    player = replace(player, abilities=copies)
+    each = (ability.baselines(player, tasks, version) for ability in copies)
     found = {name: score for own in each for name, score in own.items()}
     return {"baselines": found} if found else {}

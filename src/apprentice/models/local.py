@@ -99,12 +99,15 @@ class LocalBackend(Backend):
 class BackgroundBackend(LocalBackend):
     """It has a thread and weights of its own, and so goes on while a learner works."""
 
+    has_failed = False
+
     def __init__(self, settings: Settings, chat: ChatFormat, model: Model, longest: int):
         super().__init__(settings, chat, model, longest)
         self._stop: Future[None] = Future()
         self._served: Future[None] = Future()
         self._served.set_running_or_notify_cancel()
-        threading.Thread(target=self._serve, daemon=True).start()
+        self.thread = threading.Thread(target=self._serve, daemon=True)
+        self.thread.start()
 
     def adopt(self, weights: Mapping[str, torch.Tensor], version: int) -> None:
         adopted = self.sampler.adopt(weights, version)
@@ -126,8 +129,12 @@ class BackgroundBackend(LocalBackend):
             work.cancel()
 
     async def close(self) -> None:
+        await asyncio.to_thread(self.stop)
+
+    def stop(self) -> None:
         self._stop.set_result(None)
-        await asyncio.wait([self._ended])
+        if threading.current_thread() is not self.thread:
+            self.thread.join()
 
     @cached_property
     def _ended(self) -> asyncio.Future[None]:
@@ -138,4 +145,5 @@ class BackgroundBackend(LocalBackend):
             self.sampler.serve(self._stop)
             self._served.set_result(None)
         except BaseException as error:
+            self.has_failed = True
             self._served.set_exception(error)

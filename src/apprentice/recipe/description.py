@@ -20,6 +20,10 @@ def describe(recipe: Recipe, folder: Path, splits: Splits | None = None) -> dict
     if splits and recipe.memory and recipe.start_memory:  # every evaluation reads it again
         stored = memory_file(recipe.start_memory).read_bytes()
         fingerprints["start_memory"] = hashlib.sha256(stored).hexdigest()[:16]
+    # A checkpoint holds the state of an own objective, as it does that of an ability.
+    added = [
+        getattr(kind, "__name__", "") for kind in (*recipe.abilities, recipe.objective) if kind
+    ]
     return {
         "format": FORMAT,
         "apprentice": version("apprentice-rl"),
@@ -30,8 +34,7 @@ def describe(recipe: Recipe, folder: Path, splits: Splits | None = None) -> dict
         "code": recipe.origin.code_digest,
         "set_from_python": recipe.code_from_python(),
         "settings": recipe.plain_settings(),
-        "abilities": [name for name in ("expert", "memory") if getattr(recipe, name)]
-        + [getattr(ability, "__name__", "") for ability in recipe.abilities],
+        "abilities": [name for name in ("expert", "memory") if getattr(recipe, name)] + added,
         "sources": {
             name: items
             for name, items in sources.items()

@@ -58,10 +58,12 @@ class Player:
     context: Context
     abilities: Sequence[Ability] = ()
     backend: Backend = field(default_factory=NoModel)
+    room: asyncio.Semaphore | None = None
+    """The limit on episodes at once. Batches may overlap, so a player's copies share it."""
 
     def __post_init__(self) -> None:
         self.context = self.context.within(*self.backend.context)
-        self._room = asyncio.Semaphore(self.recipe.episodes_at_once)  # batches may overlap
+        self._room = self.room = self.room or asyncio.Semaphore(self.recipe.episodes_at_once)
 
     @property
     def chat(self) -> ChatFormat:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,8 @@ from apprentice.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
+STAGES = ("imitation", "update")
+"""What checkpoints' folders are called. Any other folder beside them is the user's."""
 MEMORY_FILE = "memory.sqlite"
 """In each checkpoint of a run with a memory."""
 
@@ -109,13 +112,10 @@ class RunFolder:
 
     def checkpoints(self, stage: str = "update") -> dict[int, Path]:
         """A stage's folders by their number, oldest first. Update 0 is the policy as RL began."""
-        folders = self.checkpoints_folder.glob(f"{stage}-*[0-9]")
+        folders = (
+            f for f in self.checkpoints_folder.glob("*") if re.fullmatch(rf"{stage}-\d+", f.name)
+        )
         return dict(sorted((int(f.name.rpartition("-")[2]), f) for f in folders))
-
-    def stages(self) -> dict[str, dict[int, Path]]:
-        """The checkpoints of each stage that has any. Damaged ones that were set aside are none."""
-        names = {f.name.rpartition("-")[0] for f in self.checkpoints_folder.glob("*-*[0-9]")}
-        return {name: self.checkpoints(name) for name in names - {"damaged"}}
 
     @property
     def validations(self) -> dict[int, list[float | None]]:

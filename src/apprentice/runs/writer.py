@@ -13,6 +13,7 @@ from apprentice.core.files import partial_path, remove, write_json, write_text
 from apprentice.episode import Episode
 from apprentice.errors import UserError
 from apprentice.runs.episode_files import write_episodes
+from apprentice.runs.folder import STAGES
 from apprentice.runs.info import code_differs, corrupting_changes, warn_of_changes
 from apprentice.runs.run import Run
 from apprentice.runs.schema import to_record
@@ -119,10 +120,14 @@ class RunWriter:
             kept = {0, self.run.best_update(), *list(saved)[-2:]}
             self._keep_checkpoints([folder for update, folder in saved.items() if update in kept])
         else:
-            self._keep_checkpoints([own[max(own)] for own in self.run.stages().values()])
+            self._keep_checkpoints(
+                [own[max(own)] for own in map(self.run.checkpoints, STAGES) if own]
+            )
 
     def _keep_checkpoints(self, kept: Collection[Path]) -> None:
-        for folder in {f for own in self.run.stages().values() for f in own.values()} - {*kept}:
+        for folder in {f for stage in STAGES for f in self.run.checkpoints(stage).values()} - {
+            *kept
+        }:
             # Renamed first, so that a half-deleted folder is never taken for a checkpoint.
             folder.replace(partial_path(folder))
         for folder in self.run.checkpoints_folder.glob(".*.partial"):

@@ -32,18 +32,18 @@ class Source(ABC):
 @dataclass(frozen=True)
 class Stage:
     name: str
-    """What its checkpoints' folders are called."""
+    """One of the run folder's `STAGES`."""
     title: str
     updates: int
     source: Source
     objective: type[Objective] | None = None
     """It names the annotators that it needs. By default it is the recipe's, for RL."""
-    checkpoint_every: int | None = None
-    """In updates. Without it, every few minutes."""
+    checkpoint_every: int = 0
+    """In updates. With 0, every few minutes."""
     validate_every: int = 0
     record: Callable[[Metrics, list[Episode]], None] = lambda *_: None
     """Adds to an update's metrics, and writes them down, before its checkpoint."""
     dashboards: Sequence[Callable[[Metrics], None]] = ()
 
-    def is_due(self, every: int | None, update: int) -> bool:
-        return bool(every) and (update % (every or 1) == 0 or update == self.updates)
+    def is_due(self, every: int, update: int) -> bool:
+        return every > 0 and (update % every == 0 or update == self.updates)

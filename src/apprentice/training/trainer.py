@@ -66,8 +66,9 @@ class Trainer:
 
     def reinforcement(self, rollouts: Rollouts) -> Loop:
         recipe = self.recipe
-        intervals = recipe.checkpoint_every, recipe.eval_every
-        return self._loop(Stage("update", "Training", recipe.updates, rollouts, None, *intervals))
+        stage = Stage("update", "Training", recipe.updates, rollouts)
+        every, validate = recipe.checkpoint_every, recipe.eval_every
+        return self._loop(replace(stage, checkpoint_every=every, validate_every=validate))
 
     def _train(self, run: Run, record: Record, rollouts: Rollouts) -> Run:
         is_resumed = bool(run.checkpoints())

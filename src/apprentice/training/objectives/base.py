@@ -3,7 +3,7 @@
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -16,9 +16,12 @@ from apprentice.algorithms.schedules import rate_factor
 from apprentice.core.seeds import seed_for
 from apprentice.engine.learning.learner import Learner, Sample
 from apprentice.episode import Episode, by_group
+from apprentice.errors import UserError
 from apprentice.recipe import Recipe
 
 Tensors = dict[str, Tensor]
+ALGORITHM_SETTINGS = """algorithm advantage loss gamma scale_advantages clip_low clip_high kl_weight
+entropy_weight""".split()
 
 
 class Batch:
@@ -81,11 +84,21 @@ class Objective(ABC):
 
     annotators: Sequence[type[Annotator]] = ()
     with_entropy = False
-    importance_cap: float | None = None
-    """With one, each token also weighs its chance to the learner over that to the sampler."""
+    reads: Collection[str] = ()
+    """Which of the `ALGORITHM_SETTINGS` it uses. A recipe that sets another is refused."""
 
     def __init__(self, recipe: Recipe, updates: int):
         self.recipe, self.updates, self.temperature = recipe, updates, recipe.temperature
+        # With a cap, each token also weighs its chance to the learner over that to the sampler.
+        self.importance_cap = recipe.importance_cap if recipe.is_off_policy else None
+
+    @classmethod
+    def check(cls, recipe: Recipe) -> None:
+        for name in sorted({*ALGORITHM_SETTINGS} - {*cls.reads}):
+            if getattr(recipe, name) != Recipe.model_fields[name].default:
+                raise UserError(
+                    f"{name} has no effect with {cls.__name__}, whose `reads` lacks it."
+                )
 
     @abstractmethod
     def loss(self, actions: Actions) -> Tensor:

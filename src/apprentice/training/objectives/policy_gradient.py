@@ -6,18 +6,20 @@ from apprentice.algorithms.losses import Actions, kl
 from apprentice.engine.learning.learner import Sample
 from apprentice.recipe import Recipe
 from apprentice.training.objectives.advantages import Advantages
-from apprentice.training.objectives.base import Batch, Objective
+from apprentice.training.objectives.base import ALGORITHM_SETTINGS, Batch, Objective
 from apprentice.training.objectives.reference import Reference
 
 
 class PolicyGradient(Objective):
+    reads = ALGORITHM_SETTINGS
+
     def __init__(self, recipe: Recipe, updates: int):
         super().__init__(recipe, updates)
         self.algorithm = recipe.chosen_algorithm
         # A subclass's come between, so that the rewards that they add are credited.
-        self.annotators = [*[Reference] * bool(recipe.kl_weight), *self.annotators, Advantages]
+        kinds = [*[Reference] * bool(recipe.kl_weight), *self.annotators, Advantages]
+        self.annotators = list(dict.fromkeys(kinds))
         self.with_entropy = bool(recipe.entropy_weight)
-        self.importance_cap = recipe.importance_cap if recipe.is_off_policy else None
         self._kl_weight = recipe.kl_weight if recipe.kl_in == "loss" else 0.0
 
     def loss(self, actions: Actions) -> Tensor:
