@@ -32,16 +32,9 @@ def make_stream(office: str, length: int = 20) -> list[dict[str, Any]]:
     ]
     tasks = []
     for number, (thing, wordings, answer) in enumerate(rng.choices(facts, k=length)):
-        question = rng.choice(wordings).format(thing)
-        tasks.append(
-            {
-                "id": f"{office}-{number}",
-                "office": office,
-                "question": question,
-                "answer": answer,
-                "lesson": f"{thing}: {answer}",
-            }
-        )
+        question, lesson = rng.choice(wordings).format(thing), f"{thing}: {answer}"
+        place = {"id": f"{office}-{number}", "office": office}
+        tasks.append(place | {"question": question, "answer": answer, "lesson": lesson})
     return tasks
 
 

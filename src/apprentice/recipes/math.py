@@ -20,11 +20,8 @@ def read_problems(source: str) -> Iterator[dict[str, Any]]:
             raise UserError(f"{source}, record {number}, needs a question and an answer.")
         worked, _, answer = str(record["answer"]).rpartition("####")
         sums = re.findall(r"<<([^=>]+)=([^>]+)>>", worked)
-        yield {
-            "question": record["question"],
-            "answer": answer.strip().replace(",", ""),
-            "sums": sums,
-        }
+        answer = answer.strip().replace(",", "")
+        yield {"question": record["question"], "answer": answer, "sums": sums}
 
 
 def env(task: dict[str, Any]) -> ToolEnv:

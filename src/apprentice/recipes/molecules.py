@@ -52,11 +52,8 @@ def grade(task: dict[str, Any], molecule: Any) -> Score:
 def make_tasks() -> Iterator[dict[str, Any]]:
     """A random edit decides the aims, so every task can be solved."""
     lines = (Path(Chem.RDConfig.RDDataDir) / "NCI" / "first_5K.smi").read_text().splitlines()
-    molecules = (
-        Chem.MolFromSmiles(line.split()[0])
-        for line in lines
-        if 16 < len(line) < 36 and "[" not in line
-    )
+    small = (line.split()[0] for line in lines if 16 < len(line) < 36 and "[" not in line)
+    molecules = map(Chem.MolFromSmiles, small)
     for smiles, start in {Chem.MolToSmiles(m): m for m in molecules if m}.items():
         chance = random.Random(smiles)
         present = [name for name in GROUPS if edited(start, name, "H")]
@@ -65,10 +62,8 @@ def make_tasks() -> Iterator[dict[str, Any]]:
         old = chance.choice(present)
         end = edited(start, old, new := chance.choice([name for name in GROUPS if name != old]))
         moved = {name: by for name in PROPERTIES if abs(by := change(name, start, end)) >= 1}
-        aims = {
-            name: 1 if moved[name] > 0 else -1
-            for name in chance.sample(list(moved), min(2, len(moved)))
-        }
+        chosen = chance.sample(list(moved), min(2, len(moved)))
+        aims = {name: 1 if moved[name] > 0 else -1 for name in chosen}
         task = {"smiles": smiles, "groups": present, "aims": aims, "edit": {"old": old, "new": new}}
         if len(aims) == 2 and grade(task, end).outcome:
             yield task
@@ -85,10 +80,8 @@ def env(task: dict[str, Any]) -> ToolEnv:
         molecule = result
         return "Met." if grade(task, molecule).outcome else "Not met."
 
-    aims = " and ".join(
-        f"{'raise' if sign > 0 else 'lower'} {name}" for name, sign in task["aims"].items()
-    )
-    prompt = f"{task['smiles']} has {', '.join(task['groups'])}. Please {aims}."
+    aims = (f"{'raise' if sign > 0 else 'lower'} {name}" for name, sign in task["aims"].items())
+    prompt = f"{task['smiles']} has {', '.join(task['groups'])}. Please {' and '.join(aims)}."
     return ToolEnv(prompt, [swap], outcome=lambda _: grade(task, molecule), unfinished_cost=0.2)
 
 

@@ -21,10 +21,8 @@ class Inquiry(ToolEnv):
     def __init__(self, index: Index, task: Task):
         self.task, self.evidence = task, evidence_of(task)
         self.searcher = Searcher(index, passages=1, words=50, follow_links=True, numbered=True)
-        system = "Answer in a few words, and cite passages as [1]."
-        super().__init__(
-            task["question"], [self.searcher.search], system=system, outcome=self.grade
-        )
+        tools, system = [self.searcher.search], "Answer in a few words, and cite passages as [1]."
+        super().__init__(task["question"], tools, system=system, outcome=self.grade)
 
     def supports(self) -> list[bool]:
         return [identity(passage) in self.evidence for passage in self.searcher.shown]

@@ -45,10 +45,8 @@ def rank(judge: Judge, task: dict[str, Any], group: list[Episode]) -> list[Score
     texts = [episode.steps[-1].text.strip() for episode in group]
     valid = [text for text in texts if all(constraints(task, text).values())]
     places = dict(zip(valid, judge.rank(task["question"], valid), strict=True))
-    liked = ({"judged": 0.5 + places[text] / 2} if text in places else {} for text in texts)
-    return [
-        constrained(own, constraints(task, text)) for own, text in zip(liked, texts, strict=True)
-    ]
+    liked = {text: {"judged": 0.5 + place / 2} for text, place in places.items()}
+    return [constrained(liked.get(text, {}), constraints(task, text)) for text in texts]
 
 
 class Writing(Recipe):
