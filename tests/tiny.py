@@ -9,6 +9,7 @@ import transformers
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from apprentice import Step
+from apprentice.engine.learning.learner import Sample
 from apprentice.engine.model import Model
 
 CHATML = (
@@ -122,6 +123,12 @@ def forked_steps(seed=0):
     for step in steps:
         step.advantages = torch.randn(len(step.action_ids), generator=generator).tolist()
     return steps
+
+
+def token_mean(steps):
+    """Samples whose loss is the mean over all their action tokens."""
+    weight = 1 / sum(len(step.action_ids) for step in steps)
+    return [Sample(step, weight) for step in steps]
 
 
 def save_encoder(folder, reverse=False):

@@ -1,5 +1,6 @@
 """The private interfaces of PyTorch and Transformers still are what the engine takes them for."""
 
+import pytest
 import tiny
 import torch
 
@@ -11,6 +12,15 @@ def test_the_flash_operator_takes_our_options():
     names = [argument.name for argument in arguments]
     assert names[:7] == ["query", "key", "value", "cum_seq_q", "cum_seq_k", "max_q", "max_k"]
     assert {"is_causal", "scale", "window_size_left", "window_size_right"} <= set(names)
+
+
+@pytest.mark.parametrize("window", [None, 3])
+def test_the_flash_operator_accepts_our_call(window):
+    """Tensors without data get as far as the operator's own check of its arguments."""
+    query, key = (torch.empty(5, heads, 8, dtype=torch.bfloat16, device="meta") for heads in (4, 2))
+    starts = torch.empty(3, dtype=torch.int32, device="meta")
+    inputs = query, key, key, starts, starts, 5, 5
+    assert compat.causal_flash_attention(*inputs, window=window, scale=0.5).shape == query.shape
 
 
 def test_the_attention_that_was_set_is_read_back():

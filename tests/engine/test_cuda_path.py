@@ -9,6 +9,7 @@ import tiny
 import torch
 import torch.nn.functional as F
 import transformers
+from tiny import token_mean
 
 import apprentice
 from apprentice import Step, UserError
@@ -16,7 +17,7 @@ from apprentice.algorithms.losses import likelihood
 from apprentice.engine.attention import varlen as varlen_attention
 from apprentice.engine.attention.varlen import VarlenPlan
 from apprentice.engine.budgets import budgets_for, share_out
-from apprentice.engine.learning.learner import Learner, token_mean
+from apprentice.engine.learning.learner import Learner
 from apprentice.engine.model import Model
 from apprentice.engine.sampling.graphs import GraphedPools
 from apprentice.engine.sampling.params import SamplingParams
@@ -26,21 +27,23 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
-def flash_by_formula(query, key, value, sequences, window, scaling):
+def flash_by_formula(query, key, value, cum_seq_q, cum_seq_k, max_q, max_k, **options):
     """What FlashAttention documents: grouped queries, and a causal mask aligned at the end."""
+    assert options["is_causal"] and not options["dropout_p"]
+    assert not options.get("window_size_right")
     outputs = []
-    spans = (pairwise(s.tolist()) for s in (sequences.query_starts, sequences.key_starts))
+    spans = (pairwise(starts.tolist()) for starts in (cum_seq_q, cum_seq_k))
     for (q0, q1), (k0, k1) in zip(*spans, strict=True):
-        assert q1 - q0 <= sequences.longest_query and k1 - k0 <= sequences.longest_path
+        assert q1 - q0 <= max_q and k1 - k0 <= max_k
         if q1 > q0:
             behind = torch.arange(k1 - k0)[q0 - q1 :, None] - torch.arange(k1 - k0)
-            mask = (behind >= 0) & (behind < (window or k1))
+            mask = (behind >= 0) & (behind <= options.get("window_size_left", k1))
             heads_first = (t.transpose(0, 1) for t in (query[q0:q1], key[k0:k1], value[k0:k1]))
             output = F.scaled_dot_product_attention(
-                *heads_first, mask, scale=scaling, enable_gqa=True
+                *heads_first, mask, scale=options["scale"], enable_gqa=True
             )
             outputs.append(output.transpose(0, 1))
-    return torch.cat(outputs)
+    return (torch.cat(outputs),)
 
 
 @pytest.fixture(params=DEVICES)
@@ -49,7 +52,7 @@ def make(request, monkeypatch):
     device = request.param
     if device == "cpu":
         monkeypatch.setattr("apprentice.engine.model.is_available", lambda *_: True)
-        monkeypatch.setattr(varlen_attention, "_flash", flash_by_formula)
+        monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_by_formula)
         monkeypatch.setattr(GraphedPools, "_capture", lambda self, run: run)
 
     def model(family):

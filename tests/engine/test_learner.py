@@ -4,12 +4,13 @@ import pytest
 import tiny
 import torch
 from peft import LoraConfig, get_peft_model
+from tiny import token_mean
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from apprentice import Step, UserError
 from apprentice.algorithms.losses import likelihood
 from apprentice.engine.learning import batch, head
-from apprentice.engine.learning.learner import Learner, token_mean
+from apprentice.engine.learning.learner import Learner
 from apprentice.engine.learning.optimizer import Optimizer
 from apprentice.engine.model import Model
 

@@ -8,10 +8,11 @@ import tiny
 import torch
 from peft import LoraConfig, get_peft_model
 from scipy.stats import chisquare
+from tiny import token_mean
 
 from apprentice import Step
 from apprentice.algorithms.losses import likelihood
-from apprentice.engine.learning.learner import Learner, token_mean
+from apprentice.engine.learning.learner import Learner
 from apprentice.engine.learning.optimizer import Optimizer
 from apprentice.engine.model import Model
 from apprentice.engine.sampling.drafts import Drafter

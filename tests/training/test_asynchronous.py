@@ -6,13 +6,14 @@ import pytest
 import tiny
 import torch
 from safetensors.torch import load_file
+from tiny import token_mean
 from transformers import AutoModelForCausalLM
 
 import apprentice
 from apprentice import ToolEnv
 from apprentice.algorithms.losses import likelihood
 from apprentice.core.files import remove
-from apprentice.engine.learning.learner import Learner, token_mean
+from apprentice.engine.learning.learner import Learner
 
 
 def tasks_of(run):

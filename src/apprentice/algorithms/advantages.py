@@ -43,9 +43,8 @@ def group_baseline(group: Group, settings: Settings) -> list[float]:
 
 def rloo(group: Group, settings: Settings) -> list[float]:
     """The reward less the mean of the others, which is the centred reward times G / (G - 1)."""
-    return [
-        value * len(group) / max(1, len(group) - 1) for value in group_baseline(group, settings)
-    ]
+    size = len(group)
+    return [value * size / max(1, size - 1) for value in group_baseline(group, settings)]
 
 
 def gigpo(group: Group, settings: Settings) -> list[list[float]]:

@@ -29,10 +29,6 @@ class Actions:
     """What annotators have added, by name."""
     entropy: Tensor | None = None
 
-    @property
-    def reference_logprobs(self) -> Tensor | None:
-        return self.columns.get("reference")
-
     def reply_mean(self, values: Tensor) -> Tensor:
         """For each token, the mean of `values` over its reply."""
         import torch
@@ -56,9 +52,8 @@ def gspo(actions: Actions, settings: Settings) -> Tensor:
     # The same value and, for one advantage a reply, the same gradient. This form also gives
     # each token its own credit when advantages differ within a reply.
     ratio = (log_ratio.detach() + actions.logprobs - actions.logprobs.detach()).exp()
-    return _clipped(
-        ratio, actions.advantages, settings.clip_low or 3e-4, settings.clip_high or 4e-4
-    )
+    low, high = settings.clip_low or 3e-4, settings.clip_high or 4e-4
+    return _clipped(ratio, actions.advantages, low, high)
 
 
 def cispo(actions: Actions, settings: Settings) -> Tensor:

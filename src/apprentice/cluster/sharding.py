@@ -18,7 +18,6 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard, register_fsdp_forward_method
 from torch.distributed.tensor import DTensor
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from apprentice.engine.model import Model
 from apprentice.engine.team import Team
@@ -100,23 +99,16 @@ class ShardedModel(Model):
     def _place(self) -> torch.device:
         network, decoder = self.network, self.decoder
         mesh = init_device_mesh(self.device.type, (dist.get_world_size(),))
-        for layer in network.modules():
-            if isinstance(layer, GradientCheckpointingLayer):
-                fully_shard(layer, mesh=mesh)
+        for layer in self.layers():
+            fully_shard(layer, mesh=mesh)
         fully_shard(network, mesh=mesh, reshard_after_forward=False)
         network.decode = lambda **inputs: decoder(**inputs)
         register_fsdp_forward_method(network, "decode")
         self.decoder = network.decode
         return self.device
 
-    @contextmanager
-    def _trying_tree_attention(self) -> Iterator[None]:
-        try:
-            with super()._trying_tree_attention():
-                yield
-        except Exception:
-            self.network.reset_iter_state()  # FSDP2 was stopped in mid-pass
-            raise
+    def _abandon_pass(self) -> None:
+        self.network.reset_iter_state()  # FSDP2 was stopped in mid-pass
 
     def _trainable(self) -> dict[str, nn.Parameter]:
         self._reshard()

@@ -12,9 +12,11 @@ as_in_files = revert_weight_conversion
 """Transformers holds some weights, such as experts, in another layout than their files."""
 
 
-def flash_attention(*arguments: Any, **options: Any) -> Tensor:
+def causal_flash_attention(*inputs: Any, window: int | None, scale: float | None) -> Tensor:
     """The operator behind `varlen_attn`, which takes grouped queries only in later versions."""
-    output: Tensor = torch.ops.aten._flash_attention_forward(*arguments, **options)[0]
+    options = {"dropout_p": 0.0, "is_causal": True, "return_debug_mask": False, "scale": scale}
+    sides = {"window_size_left": window - 1, "window_size_right": 0} if window else {}
+    output: Tensor = torch.ops.aten._flash_attention_forward(*inputs, **options, **sides)[0]
     return output
 
 

@@ -1,14 +1,16 @@
 """The one set of weights that sampler and learner share, and the one distribution it defines."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from apprentice.engine import compat
 from apprentice.engine.attention.block import BlockPlan
@@ -27,7 +29,19 @@ log = logging.getLogger(__name__)
 _EXCLUDED = -1e30  # finite, so that probability times log-probability stays 0
 
 
-class Model:
+class Trainable:
+    trainable: dict[str, torch.nn.Parameter]
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: parameter.detach() for name, parameter in self.trainable.items()}
+
+    @torch.no_grad()
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        for name, parameter in self.trainable.items():
+            parameter.copy_(weights[name])
+
+
+class Model(Trainable):
     def __init__(
         self,
         network: PreTrainedModel,
@@ -48,9 +62,8 @@ class Model:
         self.vocabulary = min(max(token_ids) + 1, self.head.weight.shape[0])
         self.fingerprint = fingerprint(network)
         self.roles = RoleAdapters(roles)
-        self.adapter: Any = (
-            add_lora(network, lora_rank * self.roles.count, seed) if lora_rank else None
-        )
+        joint_rank = lora_rank * self.roles.count
+        self.adapter: Any = add_lora(network, joint_rank, seed) if lora_rank else None
         if roles:
             self.roles.attach(network, self.decoder)
         self.device = self._place()
@@ -68,6 +81,12 @@ class Model:
 
     def _trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
+
+    def _abandon_pass(self) -> None:
+        """Called after a forward pass that failed."""
+
+    def layers(self) -> list[torch.nn.Module]:
+        return [m for m in self.network.modules() if isinstance(m, GradientCheckpointingLayer)]
 
     def finish_passes(self) -> None:
         """Called after a batch's last tree. A sharded model then hands over its gradients."""
@@ -110,17 +129,17 @@ class Model:
             logits = logits.index_fill(1, self._gaps, _EXCLUDED)
         return logits.log_softmax(-1)
 
-    def weights(self) -> dict[str, Tensor]:
-        return {name: parameter.detach() for name, parameter in self.trainable.items()}
-
-    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
-        with torch.no_grad():
-            for name, parameter in self.trainable.items():
-                parameter.copy_(weights[name])
-
     def using(self, weights: Mapping[str, Tensor]) -> AbstractContextManager[None]:
         """Run the network with other trainable weights: the reference's, or the critic's."""
         return compat.swapped(self.network, {self.trainable[n]: w for n, w in weights.items()})
+
+    @contextmanager
+    def running(self, forwards: Mapping[torch.nn.Module, Callable[..., Any]]) -> Iterator[None]:
+        """Run some modules in another way, which must not change what they compute."""
+        with ExitStack() as stack:
+            for module, forward in forwards.items():
+                stack.enter_context(patch.object(module, "forward", forward))
+            yield
 
     @torch.no_grad()
     def _adopt_tree_attention(self) -> bool:
@@ -158,35 +177,25 @@ class Model:
         plans: list[type[BlockPlan | VarlenPlan]] = [BlockPlan]
         if is_available(self.device, self.dtype):
             plans.insert(0, VarlenPlan)
-        tree = TokenTree(rows)
+        tree, original = TokenTree(rows), compat.attention_implementation(self.config)
         for plan in plans if kinds <= {"full_attention", "sliding_attention"} else ():
-            self.plan = plan
+            self.plan, self.shares_prefixes = plan, True
             sizes.clear()
             try:
-                with self._trying_tree_attention():
-                    hidden = self.hidden(tree.branches, measure)
-                    if not sizes or not agrees(hidden[np.concatenate(tree.paths)]):
-                        raise ValueError("a tree changes its outputs")
-                if plan is not plans[0]:
-                    log.warning(
-                        "This model runs without FlashAttention, which is slower: %s.", reason
-                    )
-                self.bytes_per_token = sum(sizes.values()) + hidden[0].nbytes
-                return True
+                self.network.set_attn_implementation(TREE_ATTENTION)
+                hidden = self.hidden(tree.branches, measure)
+                if not sizes or not agrees(hidden[np.concatenate(tree.paths)]):
+                    raise ValueError("a tree changes its outputs")
             except Exception as error:  # any model that balks still runs correctly as rows
                 reason = first_line(error)
+                self.network.set_attn_implementation(original)
+                self._abandon_pass()
+                continue
+            if plan is not plans[0]:
+                log.warning("This model runs without FlashAttention, which is slower: %s.", reason)
+            self.bytes_per_token = sum(sizes.values()) + hidden[0].nbytes
+            return True
         log.warning("This model runs as separate rows, which is slower: %s.", reason)
         width = 2 * self.config.num_hidden_layers * self.config.hidden_size
         self.bytes_per_token = width * self.dtype.itemsize  # an upper bound
         return False
-
-    @contextmanager
-    def _trying_tree_attention(self) -> Iterator[None]:
-        original = compat.attention_implementation(self.config)
-        self.network.set_attn_implementation(TREE_ATTENTION)
-        self.shares_prefixes = True
-        try:
-            yield
-        except Exception:
-            self.network.set_attn_implementation(original)
-            raise

@@ -41,24 +41,19 @@ class BlockPlan:
         self, query: Tensor, key: Tensor, value: Tensor, window: int | None, scaling: float | None
     ) -> Tensor:
         # Key heads serve as the batch, so that grouped queries share them without a copy.
-        queries = query.unflatten(0, (key.shape[1], -1))
+        queries = query.unflatten(0, (key.shape[1], -1)).split(self.query_counts, 2)
         keys, values = (
             # One gather for all blocks makes one scatter on the way back.
             nodes.index_select(0, self.gather).transpose(0, 1)[:, None].split(self.key_counts, 2)
             for nodes in (key, value)
         )
-        shape = (-1, queries.shape[1], -1, -1)
+        shape = (-1, queries[0].shape[1], -1, -1)
+        masks = self.masks(window, query.dtype)
         outputs = [
             F.scaled_dot_product_attention(q, k.expand(shape), v.expand(shape), mask, scale=scaling)
             .flatten(0, 1)
             .transpose(0, 1)
-            for q, k, v, mask in zip(
-                queries.split(self.query_counts, 2),
-                keys,
-                values,
-                self.masks(window, query.dtype),
-                strict=True,
-            )
+            for q, k, v, mask in zip(queries, keys, values, masks, strict=True)
         ]
         return torch.cat(outputs)
 

@@ -13,10 +13,6 @@ KeyValueStore = Callable[[torch.nn.Module, Tensor, Tensor], tuple[Tensor, Tensor
 """Takes a layer's new keys and values, and returns those of all nodes."""
 
 
-class UnsupportedAttention(Exception):
-    pass
-
-
 class AttentionPlan(Protocol):
     """Who attends to whom in one forward pass. Every layer uses the same plan."""
 
@@ -41,7 +37,7 @@ def tree_attention(
     """Takes [1, heads, tokens, width] and returns [1, tokens, heads, width]."""
     for name in ("softcap", "s_aux", "position_bias"):
         if options.get(name) is not None:
-            raise UnsupportedAttention(f"its attention uses {name}")
+            raise NotImplementedError(f"its attention uses {name}")
     query, key = query.to(value.dtype), key.to(value.dtype)  # rotary code undoes autocast
     key, value = key[0].transpose(0, 1), value[0].transpose(0, 1)
     if tree_store:

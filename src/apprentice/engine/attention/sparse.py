@@ -29,9 +29,8 @@ class SparsePlan:
         lengths = np.array([len(branch.path) for branch in branches])
         # Paths are padded to the longest, so one that stands out goes in a block too.
         is_short = (counts <= _FEW_TOKENS) & (lengths <= 2 * np.median(lengths))
-        is_short &= (counts * is_short).cumsum() * lengths.max(
-            where=is_short, initial=0
-        ) <= _MOST_PAIRS
+        pairs = (counts * is_short).cumsum() * lengths.max(where=is_short, initial=0)
+        is_short &= pairs <= _MOST_PAIRS
         self.short = [branch for branch, short in zip(branches, is_short, strict=True) if short]
         long = [branch for branch, short in zip(branches, is_short, strict=True) if not short]
         self.blocks = BlockPlan(long, device) if long else None
@@ -57,12 +56,8 @@ class SparsePlan:
         if (shape := (window, heads, key.shape[1])) not in self._masks:
             self._masks[shape] = _mask(self.short, *shape, len(key))
         mask = self._masks[shape]
-        scores = torch.sparse.sampled_addmm(
-            mask,
-            query.transpose(0, 1).flatten(0, 1),
-            key.flatten(0, 1).T,
-            alpha=scaling or width**-0.5,
-        )
+        queries, keys = query.transpose(0, 1).flatten(0, 1), key.flatten(0, 1)
+        scores = torch.sparse.sampled_addmm(mask, queries, keys.T, alpha=scaling or width**-0.5)
         weights = scores.values().view(count * heads, -1).softmax(-1)
         columns = mask.col_indices().view_as(weights)
         sums = F.embedding_bag(columns, value.flatten(0, 1), mode="sum", per_sample_weights=weights)
@@ -86,10 +81,7 @@ def _mask(
     own_key_head = np.arange(heads)[:, None] // (heads // key_heads)
     columns = (np.stack(slots)[:, None] * key_heads + own_key_head).ravel()
     values = np.where(np.concatenate(seen), np.float32(0), np.float32(-np.inf)).repeat(heads, 0)
-    return torch.sparse_csr_tensor(
-        torch.arange(len(values) + 1) * len(longest),
-        torch.from_numpy(columns),
-        torch.from_numpy(values.ravel()),
-        (len(values), nodes * key_heads),
-        check_invariants=False,
-    )
+    row_starts = torch.arange(len(values) + 1) * len(longest)
+    entries = torch.from_numpy(columns), torch.from_numpy(values.ravel())
+    shape = len(values), nodes * key_heads
+    return torch.sparse_csr_tensor(row_starts, *entries, shape, check_invariants=False)

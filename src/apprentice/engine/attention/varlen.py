@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from apprentice.engine.compat import flash_attention
+from apprentice.engine.compat import causal_flash_attention
 from apprentice.engine.tree import Branch, Indices
 from apprentice.engine.weights.loading import gpu_size
 
@@ -56,33 +56,9 @@ class Sequences:
             source = all_nodes.float() if all_nodes.requires_grad else all_nodes
             return source.index_select(0, self.nodes).to(query.dtype)
 
-        queries = query.transpose(0, 1).contiguous()
-        return _flash(queries, gathered(key), gathered(value), self, window, scaling)
-
-
-def _flash(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    sequences: Sequences,
-    window: int | None,
-    scaling: float | None,
-) -> Tensor:
-    return flash_attention(
-        query,
-        key,
-        value,
-        sequences.query_starts,
-        sequences.key_starts,
-        sequences.longest_query,
-        sequences.longest_path,
-        dropout_p=0.0,
-        is_causal=True,
-        return_debug_mask=False,
-        scale=scaling,
-        window_size_left=window - 1 if window else None,
-        window_size_right=0 if window else None,
-    )
+        tensors = query.transpose(0, 1).contiguous(), gathered(key), gathered(value)
+        spans = self.query_starts, self.key_starts, self.longest_query, self.longest_path
+        return causal_flash_attention(*tensors, *spans, window=window, scale=scaling)
 
 
 class VarlenPlan:

@@ -1,15 +1,15 @@
 """Steps packed into trees, and the log-probs of their actions."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from apprentice.engine.model import Model
-from apprentice.engine.patching import recomputing_layers
 from apprentice.engine.team import Team
 from apprentice.engine.tree import TokenTree, distinct_tokens, split
 from apprentice.episode import Step
@@ -31,9 +31,6 @@ class PackedSteps:
         """A list for each of this tree's steps, as one tensor."""
         values = [value for row in rows for value in row]
         return torch.tensor(values, dtype=torch.float32, device=self.nodes.device)
-
-    def join_if_given(self, rows: Sequence[Sequence[float] | None]) -> Tensor | None:
-        return self.join(filter(None, rows)) if all(rows) else None
 
 
 def for_each_step(team: Team, results: Iterable[tuple[PackedSteps, Tensor]]) -> list[list[float]]:
@@ -57,16 +54,11 @@ def pack(model: Model, steps: Sequence[Step], budget: int) -> list[PackedSteps]:
     for indices in split(sequences, budget, forks=model.shares_prefixes):
         tree = TokenTree([sequences[index] for index in indices])
         actions = [steps[index].action_ids for index in indices]
-        nodes = [path[-len(action) :] for path, action in zip(tree.paths, actions, strict=True)]
-        packs.append(
-            PackedSteps(
-                indices,
-                [len(action) for action in actions],
-                tree,
-                torch.from_numpy(np.concatenate(nodes)).to(model.device),
-                torch.from_numpy(np.concatenate(actions)).to(model.device),
-            )
+        ends = [path[-len(action) :] for path, action in zip(tree.paths, actions, strict=True)]
+        nodes, tokens = (
+            torch.from_numpy(np.concatenate(rows)).to(model.device) for rows in (ends, actions)
         )
+        packs.append(PackedSteps(indices, list(map(len, actions)), tree, nodes, tokens))
     return packs
 
 
@@ -87,7 +79,11 @@ def forward(
             _idle_pass(model, uses_head)
             continue
         too_long = packed.tree.size > budget and torch.is_grad_enabled()
-        with recomputing_layers(model) if too_long else nullcontext():
+        # Then only each layer's input is kept for the backward pass. Transformers' own switch for
+        # that works in training mode only, which would also turn dropout on.
+        layers = model.layers() if too_long else []
+        recomputed = {m: partial(checkpoint, m.forward, use_reentrant=False) for m in layers}
+        with model.running(recomputed):
             hidden = model.hidden(packed.tree.branches)
         yield packed, hidden
     model.finish_passes()

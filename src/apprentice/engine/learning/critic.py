@@ -3,7 +3,7 @@
 It is a second copy of the trainable weights, which under LoRA is a second adapter, and a head.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from apprentice.algorithms.losses import value_loss
 from apprentice.engine.learning.batch import PackedSteps, for_each_step, forward
-from apprentice.engine.model import Model
+from apprentice.engine.model import Model, Trainable
 from apprentice.episode import Step
 
 
@@ -23,7 +23,7 @@ class ValueTarget:
     """For the step's first tokens: all of them, or only one if values are by step."""
 
 
-class Critic:
+class Critic(Trainable):
     def __init__(self, model: Model, batch_tokens: int):
         self.model = model
         self.batch_tokens = batch_tokens
@@ -56,17 +56,9 @@ class Critic:
                 share.backward()
                 total += share.item()
         for part in self.head.values():
-            part.grad = self.model.team.add_up(
-                torch.zeros_like(part) if part.grad is None else part.grad
-            )
+            gradient = torch.zeros_like(part) if part.grad is None else part.grad
+            part.grad = self.model.team.add_up(gradient)
         return sum(self.model.team.gather(total))
-
-    def weights(self) -> dict[str, Tensor]:
-        return {name: parameter.detach() for name, parameter in self.trainable.items()}
-
-    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
-        for name, weight in self.weights().items():
-            weight.copy_(weights[name])
 
     def _values(self, packed: PackedSteps, hidden: Tensor) -> Tensor:
         return F.linear(hidden.index_select(0, packed.nodes).float(), self.weight, self.bias)[:, 0]

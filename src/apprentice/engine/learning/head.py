@@ -1,5 +1,7 @@
 """Log-probs of a tree's action tokens. Nothing as wide as the vocabulary is kept for later."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
@@ -37,10 +39,7 @@ def action_logprobs(
         (slopes,) = torch.autograd.grad(scores.sum(), fixed)
         return scores.detach() + ((rows - rows.detach()) * slopes).float().sum(1, keepdim=True)
 
-    def recomputed(rows: Tensor, tokens: Tensor) -> Tensor:
-        scores: Tensor = checkpoint(score, rows, tokens, use_reentrant=False)
-        return scores
-
+    recomputed = partial(checkpoint, score, use_reentrant=False)
     trains_head = any(weight.requires_grad for weight in model.head.parameters())
     scorer = recomputed if trains_head or with_entropy else score_with_slopes
     pairs, places = (packed.nodes * model.vocabulary + packed.tokens).unique(return_inverse=True)

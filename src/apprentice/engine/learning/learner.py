@@ -36,11 +36,6 @@ class Report:
     tokens_computed: int = 0
 
 
-def token_mean(steps: Sequence[Step]) -> list[Sample]:
-    weight = 1 / sum(len(step.action_ids) for step in steps)
-    return [Sample(step, weight) for step in steps]
-
-
 class Learner:
     def __init__(self, model: Model, batch_tokens: int):
         self.model = model
@@ -49,10 +44,8 @@ class Learner:
     @torch.no_grad()
     def logprobs(self, steps: Sequence[Step], temperature: float) -> list[list[float]]:
         trees = forward(self.model, steps, self.batch_tokens)
-        return for_each_step(
-            self.model.team,
-            ((p, action_logprobs(self.model, p, hidden, temperature)[0]) for p, hidden in trees),
-        )
+        scored = ((p, action_logprobs(self.model, p, h, temperature)[0]) for p, h in trees)
+        return for_each_step(self.model.team, scored)
 
     def backward(
         self,
@@ -67,23 +60,20 @@ class Learner:
 
         With a cap, each token also weighs its chance to the learner over that to the sampler.
         """
-        report = Report()
-        for packed, hidden in forward(self.model, [s.step for s in samples], self.batch_tokens):
+        report, model = Report(), self.model
+        for packed, hidden in forward(model, [s.step for s in samples], self.batch_tokens):
             own = [samples[index] for index in packed.indices]
-            logprobs, entropy = action_logprobs(
-                self.model, packed, hidden, temperature, with_entropy
-            )
+            logprobs, entropy = action_logprobs(model, packed, hidden, temperature, with_entropy)
             columns = {name: packed.join([s.columns[name] for s in own]) for name in own[0].columns}
             # Never the sampler's log-probs, whose rounding depends on how it happened to batch.
             old = columns.get("old", logprobs.detach())
             advantages = packed.join([sample.step.advantages for sample in own])
-            actions = Actions(logprobs, old, advantages, packed.lengths, columns, entropy)
-            losses = loss(actions)
+            losses = loss(Actions(logprobs, old, advantages, packed.lengths, columns, entropy))
             if not isinstance(losses, Tensor) or losses.shape != logprobs.shape:
                 raise UserError("A loss function must return a tensor with a value for each token.")
             weights = packed.join([[s.weight] * len(s.step.action_ids) for s in own])
-            if (sampled := packed.join_if_given([s.step.logprobs for s in own])) is not None:
-                drift = actions.old_logprobs - sampled
+            if all(s.step.logprobs for s in own):
+                drift = old - packed.join([s.step.logprobs for s in own])
                 if importance_cap:
                     weights = weights * drift.exp().clamp(max=importance_cap)
                 fresh = packed.join([[not s.is_stale] * len(s.step.action_ids) for s in own])
@@ -92,7 +82,7 @@ class Learner:
             share.backward()
             report.loss += share.item()
             report.tokens_computed += packed.tree.size
-        reports = self.model.team.gather(report)
+        reports = model.team.gather(report)
         return Report(
             sum(one.loss for one in reports),
             max(one.logprob_gap for one in reports),

@@ -1,7 +1,6 @@
 """A network's linear layers as products that suit the few rows of decoding on a CPU."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -10,8 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from apprentice.engine.model import Model
-from apprentice.engine.patching import replacing_forwards
-from apprentice.engine.weights.lora import is_plain_lora, merged_weight
+from apprentice.engine.weights.lora import is_plain_lora
 
 Product = Callable[[Tensor], Tensor]
 
@@ -20,22 +18,18 @@ _SIBLINGS: tuple[tuple[str, ...], ...] = (("q_proj", "k_proj", "v_proj"), ("gate
 _FEW_ROWS = 128
 
 
-def merged_for_sampling(model: Model) -> AbstractContextManager[None]:
-    """On a CPU, run each adapted layer as one product with a merged copy of its weights.
+@torch.no_grad()
+def fast_linears(model: Model) -> dict[nn.Module, Product]:
+    """What to run in place of each layer, for as long as the weights stay as they are.
 
-    The base weights stay untouched, since merging and unmerging would round them. A GPU's memory
-    is too dear for the copy, and bf16 would round the adapter away.
+    On a CPU, an adapted layer becomes one product with a merged copy of its weights. The base
+    weights stay untouched, since merging and unmerging would round them. A GPU's memory is too
+    dear for the copy, and bf16 would round the adapter away.
     """
     if model.device.type != "cpu" or model.dtype != torch.float32 or model.roles.count > 1:
-        return replacing_forwards({})
-    return replacing_forwards(fast_linears(model.network))
-
-
-@torch.no_grad()
-def fast_linears(network: nn.Module) -> dict[nn.Module, Product]:
-    """What to run in place of each layer, for as long as the weights stay as they are."""
+        return {}
     products: dict[nn.Module, Product] = {}
-    for parent in network.modules():
+    for parent in model.network.modules():
         if is_plain_lora(parent):
             continue
         children = dict(parent.named_children())
@@ -60,7 +54,9 @@ class _Fused:
         weight = torch.empty(sum(self.sizes), layers[0].in_features)
         biases = [layer.base_layer.bias for layer in layers]
         for layer, place in zip(layers, weight.split(self.sizes), strict=True):
-            merged_weight(layer, out=place)
+            down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
+            scaling = layer.scaling["default"]
+            torch.addmm(layer.base_layer.weight, up, down, alpha=scaling, out=place)
         bias = None
         if any(own is not None for own in biases):
             pairs = zip(biases, self.sizes, strict=True)

@@ -41,10 +41,8 @@ class TreeRunner:
 
     def admit(self, request: Request) -> int | None:
         promised = sum(other.tokens_left + 1 for other in self._paths)
-        needed = (
-            self.cache.cost(self._marked(request, request.step.prompt_ids))
-            + request.params.max_tokens
-        )
+        prompt = self._marked(request, request.step.prompt_ids)
+        needed = self.cache.cost(prompt) + request.params.max_tokens
         if self.cache.held + promised + needed > self.cache.capacity:
             return None
         self._paths[request] = array("q")  # unlike a list, it copies to NumPy in one move

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from apprentice.engine.attention.varlen import VarlenPlan
 from apprentice.engine.model import Model
 from apprentice.engine.sampling.drafts import Drafter
 from apprentice.engine.sampling.graphs import GraphedPools
-from apprentice.engine.sampling.linears import merged_for_sampling
+from apprentice.engine.sampling.linears import fast_linears
 from apprentice.engine.sampling.params import SamplingParams
 from apprentice.engine.sampling.pools import Pools
 from apprentice.engine.sampling.request import Request, next_tokens, nucleus
@@ -28,27 +29,23 @@ _FORCED_AT_ONCE = 32
 """Of one request in one pass. Each of them takes a row as wide as the vocabulary."""
 
 
+@dataclass(eq=False)
 class Sampler:
     """`submit` may be called from any thread. `serve` does the work, on the learner's thread."""
 
-    def __init__(
-        self,
-        model: Model,
-        stop_ids: Collection[int],
-        capacity: int,
-        batch_tokens: int,
-        *,
-        speculates: bool = False,
-    ):
-        """`capacity` is the cache's size in tokens; `batch_tokens` bounds a pass's prefill."""
-        self.speculates = speculates and model.shares_prefixes
-        self.model = model
-        self.stop_ids = stop_ids
-        self.capacity = capacity
-        self.batch_tokens = batch_tokens
+    model: Model
+    stop_ids: Collection[int]
+    capacity: int
+    """The cache's size in tokens."""
+    batch_tokens: int
+    """Bounds a pass's prefill."""
+    speculates: bool = False
+
+    def __post_init__(self) -> None:
+        self.speculates &= self.model.shares_prefixes
         self.tokens_computed = 0
         self.graphs: GraphedPools | None = None
-        self.patience = _PATIENCE.get(model.device.type, BRIEF_PATIENCE)
+        self.patience = _PATIENCE.get(self.model.device.type, BRIEF_PATIENCE)
         self.version = 0
         self._update: tuple[Mapping[str, torch.Tensor], int, Future[None]] | None = None
         self._changed = threading.Condition()
@@ -122,7 +119,7 @@ class Sampler:
     def _serve_these_weights(self, until: Future[Any], drafter: Drafter | None) -> None:
         """The cache lives only within this call, so it cannot outlive its weights."""
         runner, replies_are_out, before = self._new_runner(), True, self.tokens_computed
-        with merged_for_sampling(self.model), torch.inference_mode():
+        with self.model.running(fast_linears(self.model)), torch.inference_mode():
             while not until.done() and (self._active or not self._update):
                 self._collect(until, patient=replies_are_out)
                 if not self._update:
@@ -160,14 +157,13 @@ class Sampler:
 
     def _step(self, runner: Runner, drafter: Drafter | None) -> bool:
         """Add at least one token to every active request. Returns whether any finished."""
-        rivals = drafter and len(
-            {(*r.step.prompt_ids[-32:], *r.step.action_ids) for r in self._active}
-        )
+        contexts = ((*r.step.prompt_ids[-32:], *r.step.action_ids) for r in self._active)
+        rivals = len(set(contexts)) if drafter else 0
         for request in self._active:
             if request.forced and self.model.shares_prefixes:
                 ahead = request.forced[len(request.step.action_ids) : -1]
                 request.draft = list(ahead[:_FORCED_AT_ONCE])
-            elif drafter and rivals:
+            elif drafter:
                 request.draft = drafter.draft(request, rivals)
         hidden, rows = runner.advance(self._active)
         alike: defaultdict[tuple[float, ...], dict[Request, list[int]]] = defaultdict(dict)
@@ -178,21 +174,20 @@ class Sampler:
             used = sorted({row for own in chosen.values() for row in own})
             logprobs = self.model.logprobs(hidden[used], temperature or 1.0)
             places = {row: place for place, row in enumerate(used)}
-            self._add_tokens(
-                nucleus(logprobs, top_p) if top_p < 1 else logprobs,
-                {request: [places[row] for row in own] for request, own in chosen.items()},
-            )
-        finished = {request for request in self._active if self._is_finished(request)}
-        for request in self._active:
-            if request in finished:
-                runner.release(request)
-                if drafter:
-                    drafter.finish(request)
-                request.step.cut_off = not request.is_complete
-                with suppress(InvalidStateError):  # cancelled
-                    request.result.set_result(request.step)
-        self._active = [request for request in self._active if request not in finished]
-        return bool(finished)
+            renumbered = {request: [places[row] for row in own] for request, own in chosen.items()}
+            self._add_tokens(nucleus(logprobs, top_p) if top_p < 1 else logprobs, renumbered)
+        batch, self._active = self._active, []
+        for request in batch:
+            if request.tokens_left and not (request.is_complete or request.result.cancelled()):
+                self._active.append(request)
+                continue
+            runner.release(request)
+            if drafter:
+                drafter.finish(request)
+            request.step.cut_off = not request.is_complete
+            with suppress(InvalidStateError):  # cancelled
+                request.result.set_result(request.step)
+        return len(self._active) < len(batch)
 
     def _add_tokens(self, logprobs: torch.Tensor, rows: dict[Request, list[int]]) -> None:
         """A request goes on to its next row for as long as it draws what was guessed."""
@@ -208,12 +203,6 @@ class Sampler:
                 request.step.logprobs.append(logprob)
                 stops, watch = token in self.stop_ids and not request.forced, request.params.watch
                 request.is_complete = stops or bool(watch and watch(request.step.action_ids))
-            requests = [
-                r
-                for r in requests
-                if r.draft[depth : depth + 1] == r.step.action_ids[-1:] and not r.is_complete
-            ]
+            going = (r for r in requests if not r.is_complete)
+            requests = [r for r in going if r.draft[depth : depth + 1] == r.step.action_ids[-1:]]
             depth += 1
-
-    def _is_finished(self, request: Request) -> bool:
-        return request.is_complete or not request.tokens_left or request.result.cancelled()

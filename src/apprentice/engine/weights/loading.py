@@ -9,13 +9,7 @@ from typing import Any
 import torch
 import transformers
 from safetensors import SafetensorError
-from transformers import (
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoTokenizer,
-    GenerationConfig,
-    PreTrainedModel,
-)
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
 from apprentice.chat.format import ChatFormat
 from apprentice.core.hub import NO_REMOTE_CODE, source_of
@@ -86,9 +80,9 @@ def load_chat(
     if template:
         tokenizer.chat_template, thinking = template, None
     try:
-        generation = GenerationConfig.from_pretrained(source)
+        generation = transformers.GenerationConfig.from_pretrained(source)
     except OSError:
-        generation = GenerationConfig.from_model_config(config)
+        generation = transformers.GenerationConfig.from_model_config(config)
     # Only its stop tokens are used. Its sampling defaults would part sampler from learner.
     eos = generation.eos_token_id
     return ChatFormat.of(tokenizer, [eos] if isinstance(eos, int) else eos or [], thinking)

@@ -39,11 +39,6 @@ def is_plain_lora(layer: Any) -> bool:
     return type(layer) is lora.Linear and type(layer.base_layer) is torch.nn.Linear
 
 
-def merged_weight(layer: Any, out: Tensor) -> Tensor:
-    down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
-    return torch.addmm(layer.base_layer.weight, up, down, alpha=layer.scaling["default"], out=out)
-
-
 def _forward(layer: Any, inputs: Tensor) -> Tensor:
     """The adapter's product adds straight into the base's, with no scaling pass and no sum."""
     rows, base = inputs.reshape(-1, inputs.shape[-1]), layer.base_layer
