@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import advised
@@ -15,9 +16,9 @@ from safetensors.torch import load_file
 import apprentice
 from apprentice import ToolEnv, UserError
 from apprentice.algorithms.losses import ppo_clip
-from apprentice.cluster.local import connected
 
 pytest.importorskip("ray")
+connected = import_module("apprentice.cluster.local").connected
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -75,6 +76,10 @@ def test_the_local_cluster_listens_on_loopback_only():
             assert "dashboard.py" not in " ".join(process.cmdline())
             addresses |= {c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"}
     assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
+
+
+def test_the_local_cluster_asks_for_a_token_though_ray_was_imported_before_it():
+    assert import_module("ray._private.authentication.authentication_utils").is_token_auth_enabled()
 
 
 def test_two_learners_with_a_critic_equal_one_process_and_resume_as_any_number(recipe, tmp_path):

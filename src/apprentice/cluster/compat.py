@@ -11,7 +11,7 @@ def keeping_to_this_machine() -> Iterator[None]:
     # metadata services where it runs. Nothing here needs it, and no setting leaves it out.
     with (
         patch("ray._private.node.Node.start_api_server"),
-        # Ray reads this from the environment only as it is imported, which may have been earlier.
+        # Ray reads this from the environment only as it is imported, which is earlier.
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
         yield

@@ -9,10 +9,10 @@ from typing import Any
 import ray
 import torch
 import torch.distributed as dist
-from ray.exceptions import OutOfMemoryError, RayActorError, RayError
+from ray.exceptions import RayError
 
 from apprentice.cluster.sharding import ShardedModel
-from apprentice.cluster.shipping import Shipped, cause_of, share_cores
+from apprentice.cluster.shipping import DEATHS, Shipped, cause_of, share_cores
 from apprentice.engine.weights.loading import choose_device
 from apprentice.episode import Episode
 from apprentice.errors import WorkerLost, first_line
@@ -45,9 +45,8 @@ class _Rank:
                 dist.init_process_group(
                     backend, store=store, rank=rank, world_size=size, timeout=_PATIENCE
                 )
-            self._student = shipped.build.student(
-                player, partial(ShardedModel, device) if size > 1 else None
-            )
+            sharded = partial(ShardedModel, device) if size > 1 else None
+            self._student = shipped.build.student(player, sharded)
 
     def call(self, method: str, *arguments: Any) -> Any:
         result = getattr(self._student, method)(*arguments)
@@ -62,13 +61,12 @@ class Learners:
         self._start()
 
     def _start(self) -> None:
-        shipped, places = self._shipped, self._places
         rank_class: Any = ray.remote(_Rank)
-        self._ranks = [rank_class.options(**place).remote() for place in places]
+        self._ranks = [rank_class.options(**place).remote() for place in self._places]
         self._failure: BaseException | None = None
         address = self._ranks[0].listen.remote()
         self._starting = [
-            rank.start.remote(shipped, address, number, len(places))
+            rank.start.remote(self._shipped, address, number, len(self._ranks))
             for number, rank in enumerate(self._ranks)
         ]
 
@@ -107,7 +105,7 @@ class Learners:
             for call in ended:
                 try:
                     ray.get(call)
-                except (RayActorError, OutOfMemoryError) as death:
+                except DEATHS as death:
                     self.close()
                     self._start()
                     raise WorkerLost(f"A learner died: {first_line(death)}") from None

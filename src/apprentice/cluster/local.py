@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest.mock import patch
 
+import ray
+
 from apprentice.cluster.compat import keeping_to_this_machine
 from apprentice.errors import UserError, first_line
 
@@ -20,12 +22,10 @@ _TOKEN = secrets.token_hex(32)  # one for the process, since Ray reads it once
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
     """Join the cluster at `address`, or start one. One that the program has joined is kept."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if ray.is_initialized():
         yield
         return
     with patch.dict(os.environ, {"RAY_USAGE_STATS_ENABLED": "0"} | ({} if address else _private())):
-        import ray
-
         handler = signal.getsignal(signal.SIGTERM)
         try:
             _join(address) if address else _start()
@@ -48,8 +48,6 @@ def _private() -> dict[str, str]:
 
 
 def _start() -> None:
-    import ray
-
     with keeping_to_this_machine():
         ray.init(
             address="local",
@@ -60,8 +58,6 @@ def _start() -> None:
 
 
 def _join(address: str) -> None:
-    import ray
-
     try:
         ray.init(address=address, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError) as error:

@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
+import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from apprentice.cluster.learners import Learners
 from apprentice.cluster.local import connected
+from apprentice.cluster.rollout_workers import RayPlayer, RolloutWorkers
+from apprentice.cluster.shipping import Builders, Shipped
 from apprentice.errors import UserError
 from apprentice.recipe import Recipe
 from apprentice.rollouts.player import Player
 from apprentice.training.student import Student
-
-if TYPE_CHECKING:
-    from apprentice.cluster.shipping import Builders
 
 _SECONDS_TO_PLACE = 300
 
@@ -25,31 +28,17 @@ def launched(
 ) -> Iterator[Cluster]:
     """`recipe` is the one before `prepare`."""
     with connected(recipe.ray_address), ExitStack() as stack:
-        yield Cluster(recipe, player, template, build, stack)
+        yield Cluster(recipe, player, Shipped(recipe, template, build), stack)
 
 
 class Cluster:
-    """Ray is imported only once `connected` has set its defaults."""
-
-    def __init__(
-        self,
-        recipe: Recipe,
-        player: Player,
-        template: str | None,
-        build: Builders,
-        stack: ExitStack,
-    ):
-        from apprentice.cluster.learners import Learners
-        from apprentice.cluster.shipping import Shipped
-
-        self._player, self._shipped = player, Shipped.of(recipe, template, build)
+    def __init__(self, recipe: Recipe, player: Player, shipped: Shipped, stack: ExitStack):
+        self._player, self._shipped = player, shipped
         learners = recipe.workers if recipe.learns_on_ray else 0
         samplers = 0 if recipe.vllm_url else recipe.rollout_actors
         self._gpus = _reserve_gpus(recipe, learners, samplers, stack)
         places = [self._place(rank) for rank in range(learners)]
-        self._learners = cache(
-            lambda: stack.enter_context(closing(Learners(self._shipped, places)))
-        )
+        self._learners = cache(lambda: stack.enter_context(closing(Learners(shipped, places))))
         # On GPUs they wait for the rollout workers, and size their batches by what those leave.
         if learners and self._gpus is None:
             self._learners()
@@ -58,8 +47,6 @@ class Cluster:
         return cast(Student, self._learners())
 
     def player(self) -> Player:
-        from apprentice.cluster.rollout_workers import RayPlayer, RolloutWorkers
-
         recipe = (own := self._player).recipe
         gpus = (None if recipe.vllm_url else -1 - n for n in range(recipe.rollout_actors))
         workers = RolloutWorkers(own.agents, self._shipped, [self._place(gpu) for gpu in gpus])
@@ -67,8 +54,6 @@ class Cluster:
 
     def _place(self, gpu: int | None) -> dict[str, Any]:
         """Learners fill the GPUs from the front, rollout workers from the back. Two may share."""
-        from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
-
         if self._gpus is None or gpu is None:
             return {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
         place = PlacementGroupSchedulingStrategy(self._gpus, gpu % self._gpus.bundle_count)
@@ -76,8 +61,6 @@ class Cluster:
 
 
 def _reserve_gpus(recipe: Recipe, learners: int, samplers: int, stack: ExitStack) -> Any:
-    import ray
-
     if recipe.device not in ("auto", "cpu", "cuda"):
         raise UserError(f"On Ray, device is auto, cpu or cuda, not {recipe.device}.")
     present = int(ray.cluster_resources().get("GPU", 0))

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
-from ray.exceptions import OutOfMemoryError, RayActorError, RayError
+from ray.exceptions import RayError
 
-from apprentice.cluster.shipping import Shipped, cause_of, share_cores
+from apprentice.cluster.shipping import DEATHS, Shipped, cause_of, share_cores
 from apprentice.episode import Blame, Ending, Episode
 from apprentice.errors import UserError, first_line
 from apprentice.rollouts.agent_loop import AgentLoop
@@ -20,7 +20,6 @@ from apprentice.rollouts.player import Job, NoModel, Player
 
 log = logging.getLogger(__name__)
 
-_DEATHS = (RayActorError, OutOfMemoryError)
 _SECONDS_TO_START = 1800
 _MOST_CALLS = 100_000
 """Ray's own limit on an actor's calls must not queue new weights behind episodes."""
@@ -89,7 +88,7 @@ class RolloutWorkers(NoModel):
             self.context = min(slot.started.result() for slot in self._slots), "the sampler"
         except RayError as error:
             self._stop()
-            if isinstance(error, _DEATHS):
+            if isinstance(error, DEATHS):
                 raise UserError(
                     f"A rollout worker died as it started: {first_line(error)}"
                 ) from None
@@ -101,7 +100,7 @@ class RolloutWorkers(NoModel):
         async def offer(slot: _Slot) -> None:
             try:
                 await self._caught_up(slot)
-            except _DEATHS:
+            except DEATHS:
                 self._replace(slot)
 
         async def offer_to_all() -> None:
@@ -121,13 +120,13 @@ class RolloutWorkers(NoModel):
             ray.kill(slot.actor)
 
     async def play_group(self, job: Job) -> list[Episode]:
-        with suppress(*_DEATHS):
+        with suppress(*DEATHS):
             return await self._attempt(job)
         try:
             # One at a time, so that a task that kills its worker takes no other with it again.
             async with self._retrying:
                 return await self._attempt(job)
-        except _DEATHS as death:
+        except DEATHS as death:
             error = f"Its rollout worker died twice: {first_line(death)}"
         return [
             Episode(job.tasks[0].id, ending=Ending.ERROR, error=error, blame=Blame.OUTAGE)
@@ -138,12 +137,11 @@ class RolloutWorkers(NoModel):
         slot = min(self._slots, key=lambda slot: (not slot.is_ready, slot.groups))
         slot.groups += 1
         try:
-            await asyncio.wait_for(
-                asyncio.shield(asyncio.wrap_future(slot.started)), _SECONDS_TO_START
-            )
+            started = asyncio.shield(asyncio.wrap_future(slot.started))
+            await asyncio.wait_for(started, _SECONDS_TO_START)
             await self._caught_up(slot)
             episodes, tokens = await slot.actor.play.remote(job)
-        except _DEATHS:
+        except DEATHS:
             self._replace(slot)
             raise
         except RayError as error:

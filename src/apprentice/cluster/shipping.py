@@ -6,20 +6,21 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import ray
 import torch
 from ray import cloudpickle
-from ray.exceptions import RayError
+from ray.exceptions import OutOfMemoryError, RayActorError, RayError
 
 from apprentice.errors import UserError, first_line
 from apprentice.models.backend import Backend
 from apprentice.recipe.file import recipe_in
-from apprentice.recipe.recipe import Origin, Recipe
+from apprentice.recipe.recipe import Recipe
 from apprentice.rollouts.player import Player
 from apprentice.training.student import Student
+
+DEATHS = (RayActorError, OutOfMemoryError)
 
 
 class Builders(NamedTuple):
@@ -30,29 +31,21 @@ class Builders(NamedTuple):
     student: Callable[..., Student]
 
 
-@dataclass(frozen=True)
 class Shipped:
     """A recipe file is run again there, so its connections and locks need not travel."""
 
-    origin: Origin
-    changes: bytes
-    """What differs from the file, or with no file the whole recipe."""
-    search_path: list[str]
-    template: str | None
-    build: Builders
-
-    @classmethod
-    def of(cls, recipe: Recipe, template: str | None, build: Builders) -> Shipped:
-        origin = recipe.origin
-        changed = {name: getattr(recipe, name) for name in origin.changed}
+    def __init__(self, recipe: Recipe, template: str | None, build: Builders):
+        self.origin, self.template, self.build = recipe.origin, template, build
+        self.search_path = list(sys.path)
+        changed = {name: getattr(recipe, name) for name in self.origin.changed}
         try:
-            changes = cloudpickle.dumps(changed if origin.file else recipe)
+            self.changes = cloudpickle.dumps(changed if self.origin.file else recipe)
+            """What differs from the file, or with no file the whole recipe."""
         except Exception as error:
             raise UserError(
                 f"The recipe cannot be sent to Ray's workers: {first_line(error)}. "
                 "Put it in a file, which each worker runs for itself."
             ) from None
-        return cls(origin, changes, list(sys.path), template, build)
 
     @contextmanager
     def opened(self, players: int = 1) -> Iterator[Player]:
@@ -63,9 +56,8 @@ class Shipped:
         recipe = changes if recipe is None else recipe.with_settings(**changes)
         recipe = recipe.of_run(self.origin.run_folder)
         if limit := recipe.max_concurrent_episodes:
-            recipe = recipe.with_settings(
-                max_concurrent_episodes=limit // players, rollout_workers=0
-            )
+            share = limit // players
+            recipe = recipe.with_settings(max_concurrent_episodes=share, rollout_workers=0)
         if recipe.device == "auto" and not torch.cuda.is_available():
             recipe = recipe.with_settings(device="cpu")  # ranks cannot share an Apple GPU
         with self.build.player(recipe, recipe.splits_to_prepare(), self.template) as player:

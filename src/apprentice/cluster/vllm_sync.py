@@ -72,10 +72,8 @@ class VllmSync:
     def _reload(self, folder: Path) -> None:
         self._post("/pause?mode=keep")  # replies under way are computed again, and not aborted
         try:
-            self._post(
-                "/collective_rpc",
-                {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}},
-            )
+            reload = {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}}
+            self._post("/collective_rpc", reload)
             if not self._post("/reset_prefix_cache?reset_running_requests=true").json()["success"]:
                 raise UserError(
                     "vLLM could not clear its prefix cache, which the old weights filled. "
@@ -106,13 +104,10 @@ class VllmSync:
             )
 
     def _probe(self, name: str) -> Step:
-        request = request_for(
-            name, self._prompt, SamplingParams(_PROBE_TOKENS, _PROBE_TEMPERATURE), ()
-        )
+        params = SamplingParams(_PROBE_TOKENS, _PROBE_TEMPERATURE)
+        request = request_for(name, self._prompt, params, ()) | {"ignore_eos": True}
         try:
-            step = step_from(
-                self._prompt, self._post("/v1/completions", request | {"ignore_eos": True}), ()
-            )
+            step = step_from(self._prompt, self._post("/v1/completions", request), ())
         except InfrastructureError as error:
             raise UserError(str(error)) from None
         ids = list(takewhile(self._known.__contains__, step.action_ids))
