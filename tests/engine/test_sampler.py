@@ -95,6 +95,14 @@ def test_each_distinct_token_is_computed_once_across_turns_siblings_and_tasks():
     assert sampler.tokens_computed == len({tuple(r[:n]) for r in rows for n in range(1, len(r))})
 
 
+def test_a_replys_tokens_are_counted_before_it_is_handed_over():
+    sampler, counts = Sampler(tiny.model(), {1}, 100, 100), []
+    reply = sampler.submit([3, 4, 5], SamplingParams(1))
+    reply.add_done_callback(lambda _: counts.append(sampler.tokens_computed))
+    sampler.serve(until=reply)
+    assert counts == [3]
+
+
 def test_draws_follow_the_distribution():
     logprobs = torch.randn(1, 11, generator=torch.Generator().manual_seed(0)).log_softmax(-1)
     requests = [Request(Step([], []), SamplingParams(1, seed=seed)) for seed in range(20_000)]

@@ -118,14 +118,13 @@ class Sampler:
 
     def _serve_these_weights(self, until: Future[Any], drafter: Drafter | None) -> None:
         """The cache lives only within this call, so it cannot outlive its weights."""
-        runner, replies_are_out, before = self._new_runner(), True, self.tokens_computed
+        runner, replies_are_out = self._new_runner(), True
         with self.model.running(fast_linears(self.model)), torch.inference_mode():
             while not until.done() and (self._active or not self._update):
                 self._collect(until, patient=replies_are_out)
                 if not self._update:
                     self._admit(runner)
                 replies_are_out = self._step(runner, drafter) if self._active else True
-                self.tokens_computed = before + runner.tokens_computed
 
     def _new_runner(self) -> Runner:
         if not self.model.shares_prefixes:
@@ -165,7 +164,9 @@ class Sampler:
                 request.draft = list(ahead[:_FORCED_AT_ONCE])
             elif drafter:
                 request.draft = drafter.draft(request, rivals)
+        before = runner.tokens_computed
         hidden, rows = runner.advance(self._active)
+        self.tokens_computed += runner.tokens_computed - before
         alike: defaultdict[tuple[float, ...], dict[Request, list[int]]] = defaultdict(dict)
         for request, own in zip(self._active, rows, strict=True):
             params = request.params
