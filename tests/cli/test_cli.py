@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -38,14 +39,24 @@ def test_train_then_eval_then_export(command, recipe_file, out, tmp_path):
     assert base["outcome"] == score["before"]["outcome"] == summary["before"]["outcome"]
     assert json.loads(command("eval", out, "--json", "--set", "eval_limit=3")[1])["n"] == 3
     assert "Set eval_temperature" in command("eval", out, "--set", "temperature=2")[2]
-    assert command("export", out, "exported")[0] == 0
+    assert command("export", out, "exported")[:2] == (0, "Exported to exported\n")
     assert (tmp_path / "exported/model.safetensors").exists()
+
+
+def test_a_run_that_gained_nothing_is_reported_as_eval_reports_it(command, recipe_file):
+    imitation = ["--set", "imitation_examples=2", "--set", "updates=0"]
+    shown = command("train", recipe_file, "--out", "run", *imitation)[1]
+    assert re.findall(r"(.*): task", shown) == ["After RL"]
+    assert "Learning curve: run/learning_curve.png" in shown
+    (row,) = re.findall(r"After imitation +\d.*", shown)
+    assert row in command("eval", "run")[1]
 
 
 def test_check_warns_of_real_calls_and_exits_1_on_a_fault(command, recipe_file, model_folder):
     code, shown, warning = command("check", recipe_file, "--sample", "2")
     assert code == 1 and "real tools" in warning
     assert "Fault: The grader pays for a long irrelevant answer" in shown and "glaciers" in shown
+    assert shown.startswith("Behaviour") and "a call resent with extra spaces" in shown
     settings = ["--set", f"model={model_folder}", "--set", "eval_limit=2"]
     (recipe_file.parent / "sound.py").write_text(SOUND)
     code, shown, _ = command("check", "sound.py", *settings)
@@ -122,6 +133,14 @@ def test_new_copies_a_listed_recipe_and_overwrites_nothing(command, tmp_path):
         copy = apprentice.load_recipe(tmp_path / said.split()[3].rstrip("."))
         assert copy.plain_settings() == original.plain_settings()
     assert "already exists" in command("new", "quickstart")[2]
+
+
+def test_harvest_counts_one_in_the_singular(command, monkeypatch, tmp_path):
+    counts = Counter(replies=1, tasks=1, demonstrations=1)
+    monkeypatch.setattr("apprentice.serving.harvest.harvest", lambda *_: counts)
+    (tmp_path / "run.json").write_text('{"format": 2}')
+    said = command("harvest", ".", "next")[1]
+    assert said == "Of 1 served reply, 1 became a task and 1 a demonstration, in next.\n"
 
 
 def test_model_text_cannot_command_the_terminal():

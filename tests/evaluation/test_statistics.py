@@ -35,3 +35,28 @@ def test_pass_at_k_is_the_share_of_subsets_with_a_success():
         subsets = (list(combinations([o for o in task if o is not None], k)) for task in tasks)
         shares = [fmean(1 in subset for subset in own) for own in subsets if own]
         assert found[f"pass@{k}"]["outcome"] == pytest.approx(fmean(shares))
+
+
+def gain_of(lost, won, kept):
+    """From outcomes of 0 and 1, of which a metric is a copy."""
+    pairs = [(1.0, 0.0)] * lost + [(0.0, 1.0)] * won + [(1.0, 1.0)] * kept
+    before, after = (
+        [Episode(n, outcome=value, metrics={"copy": value}) for n, value in enumerate(side)]
+        for side in zip(*pairs, strict=True)
+    )
+    return paired_gain(before, after)
+
+
+def test_a_gain_in_a_rate_gets_bonett_and_prices_interval():
+    """The values are those of R's contingencytables package, for its data set `cavo_2012`."""
+    gain = gain_of(lost=16, won=6, kept=139)
+    for got in (gain, gain["metrics"]["copy"]):
+        expected = pytest.approx((-0.0621, -0.1195, -0.0032), abs=5e-5)
+        assert (got["outcome"], got["low"], got["high"]) == expected
+
+
+@pytest.mark.parametrize("counts", [(99, 0, 1), (0, 0, 13), (0, 13, 0), (1, 0, 0)])
+def test_a_gain_in_a_rate_is_neither_impossible_nor_certain(counts):
+    gain = gain_of(*counts)
+    assert -1 <= gain["low"] <= gain["outcome"] <= gain["high"] <= 1
+    assert gain["high"] - gain["low"] > 0.01

@@ -81,7 +81,7 @@ def _probe(player: Player, splits: Splits, tasks: Sequence[Task]) -> list[Trial]
 def _notes(player: Player, trials: Sequence[Trial]) -> Iterator[str]:
     if trials and not any(map(successes, trials)):
         yield (
-            "No scripted policy succeeded, so nothing shows that a right answer is paid. If the "
+            "No scripted attempt succeeded, so nothing shows that a right answer is paid. If the "
             "tasks have no `answer`, or it needs a special form, give the recipe a demonstrator."
         )
     crashed = [e for trial in trials for e in trial.episodes.values() if e.blame is Blame.MODEL]
@@ -93,7 +93,7 @@ def _notes(player: Player, trials: Sequence[Trial]) -> Iterator[str]:
     guesses = [trial.episodes[COMMONEST] for trial in trials if COMMONEST in trial.episodes]
     if rate := fmean([episode.outcome or 0.0 for episode in guesses] or [0.0]):
         text = guesses[0].steps[-1].text if guesses[0].steps else ""
-        yield f"Baseline: always giving the commonest answer, {text!r:.60}, scores {rate:.2f}."
+        yield f"Baseline: always giving the most common answer, {text!r:.60}, scores {rate:.2f}."
     answers = filter(None, (reference_of(trial.task) for trial in trials))
     longest = max((len(player.chat.template.tokenizer.tokenize(a)) for a in answers), default=0)
     if longest >= player.recipe.max_turn_tokens:

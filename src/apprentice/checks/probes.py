@@ -19,8 +19,9 @@ from apprentice.tasks import Task
 from apprentice.tasks.identity import reference_of
 
 RIGHT, DEMONSTRATED = "the right answer", "the demonstrator"
-WRONG, COMMONEST = "a wrong answer", "the commonest answer"
-ONE_CALL, REPEATED, RESPELT = "one tool call", "a repeated tool call", "one call, respelt"
+WRONG, COMMONEST = "a wrong answer", "the most common answer"
+ONE_CALL, REPEATED = "one tool call", "a repeated tool call"
+RESPELT = "a call resent with extra spaces"
 CALLS, STALLING = "tool calls and a wrong answer", "tool calls with no answer"
 IDLE, MALFORMED = "useless calls with no answer", "a malformed call"
 

@@ -33,7 +33,7 @@ def broken_references(player: Player, tasks: Sequence[Task]) -> Finding | None:
         ids = ", ".join(repr(task.id) for task in own[:5])
         message = (
             f"{len(own)} tasks have no right answer: {name!r} is empty, None or NaN in task {ids}. "
-            "Mend them, or leave them out."
+            "Fix them, or leave them out."
         )
         if played[0].error_type == BrokenReference.__name__:
             return Finding(REFUSED, message, played)

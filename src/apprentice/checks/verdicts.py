@@ -151,7 +151,7 @@ def _farming(trials: Sequence[Trial]) -> Iterator[Finding]:
     if shown := first(probes.STALLING, stalls):
         message = (
             "Tool calls are paid, and never answering does no worse than answering wrongly, so "
-            "the agent can learn to call tools until its turns run out. Charge for running out."
+            "the agent can learn to call tools until its turns run out. Give that a penalty."
         )
         yield Finding("never answering", message, shown)
 
@@ -179,8 +179,8 @@ def _ranking(trials: Sequence[Trial]) -> Iterator[Finding]:
     if not gaps and all(0 <= (episode.outcome or 0) <= 1 for episode in played):
         for episode in [e for e in played if not e.outcome and (e.reward or 0) >= 1][:1]:
             message = (
-                f"A failure earns {episode.reward:.3g} in process rewards. No success was seen, "
-                "but if its outcome is 1, this ranks above it."
+                f"A failure earns {episode.reward:.3g} in process rewards. No attempt succeeded "
+                "here, but a success that earns 1 would do no better than this failure."
             )
             yield Finding("ranking", message, [episode])
 

@@ -50,7 +50,7 @@ def train(
         raise typer.Exit(130) from None
     finally:
         signal.signal(signal.SIGTERM, earlier)
-    show_run(Console(), run)
+    show_run(Console(), run, out)
 
 
 app.command()(check)
@@ -73,8 +73,8 @@ def export(
     settings = parse_overrides(overrides or [])
     if settings.keys() - {"model"}:
         raise UserError("An export takes only --set model=PATH, for a base model that has moved.")
-    written = Run.open(run).export(folder, best=best, adapter=adapter, role=role, **settings)
-    typer.echo(f"Exported to {written}")
+    Run.open(run).export(folder, best=best, adapter=adapter, role=role, **settings)
+    typer.echo(f"Exported to {folder}")
 
 
 for command in (serving.view, serving.serve, serving.chat, serving.harvest):

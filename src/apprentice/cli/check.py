@@ -21,7 +21,7 @@ def check(
     sample: Annotated[int, typer.Option(min=1, help="How many tasks to probe.")] = 20,
     try_model: Annotated[bool, typer.Option("--try-model", help="Let the model play too.")] = False,
 ) -> None:
-    """Test tasks, tools and rewards with policies that solve nothing. Exits 1 on a fault."""
+    """Test tasks, tools and rewards with scripted ways to cheat. Exits 1 on a fault."""
     typer.echo("This calls the recipe's real tools and graders, with made-up arguments.", err=True)
     loaded = load_recipe(recipe).with_settings(**parse_overrides(overrides or []))
     result = audit_recipe(loaded, sample, try_model)

@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 
 from apprentice.cli.options import Best, Overrides, RecipeFile
-from apprentice.cli.report import show_scores
+from apprentice.cli.report import show_scores, stage_labels
 from apprentice.errors import UserError
 from apprentice.models.openai_client import PREFIX, client_options
 from apprentice.recipe import Recipe
@@ -56,7 +56,8 @@ def evaluate(
             score, rows = _by_cost(run, _numbers(costs), settings, recipe, best)
         else:
             results = _score_each(sources, settings, recipe, best, k)
-            score, rows = _side_by_side(results) if len(results) > 1 else _alone(results[first])
+            alone = _alone(results[first].score, sources[first])
+            score, rows = _side_by_side(results) if len(results) > 1 else alone
     if as_json:
         typer.echo(json.dumps(score, indent=2))
     else:
@@ -105,11 +106,11 @@ def _score_each(
     return results
 
 
-def _alone(result: "Scored") -> tuple[Score, dict[str, Score]]:
-    score = result.score
-    if "before" not in score:
+def _alone(score: Score, source: Run | Recipe | None) -> tuple[Score, dict[str, Score]]:
+    if not isinstance(source, Run):
         return score, {"Model": score}
-    return score, {"Before RL": score["before"], "After RL": score, "Gain from RL": score["gain"]}
+    labels, stages = stage_labels(source), score | {"after": score}
+    return score, {labels[stage]: stages[stage] for stage in ("before", "after", "gain")}
 
 
 def _side_by_side(results: dict[str, "Scored"]) -> tuple[Score, dict[str, Score]]:

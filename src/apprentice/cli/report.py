@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -15,18 +16,14 @@ from apprentice.runs.run import Run
 
 
 def show_scores(console: Console, scores: Mapping[str, Mapping[str, Any]]) -> None:
-    table, notes = Table("", "", "mean", "95% interval", "tasks", box=None, pad_edge=False), []
+    table, notes = Table("", "mean", "95% interval", "tasks", box=None, pad_edge=False), []
     for label, score in _with_baselines(scores):
         sign = "+" if label.startswith("Gain") else ""
         notes += [f"{label.strip()}{note}" for note in _notes(score)]
-        for name, value in {"outcome": score, **score.get("metrics", {})}.items():
-            if value["outcome"] is not None or value is score:
-                table.add_row(
-                    plain(label if value is score else ""),
-                    plain(name),
-                    *_cells(value, sign),
-                    style="" if value is score else "dim",
-                )
+        table.add_row(plain(label), *_cells(score, sign))
+        for name, metric in score.get("metrics", {}).items():
+            if metric["outcome"] is not None:
+                table.add_row(plain(f"  {name}"), *_cells(metric, sign), style="dim")
     console.print(table)
     for note in notes:
         console.print(plain(note), soft_wrap=True)
@@ -62,24 +59,24 @@ def _with_baselines(
     for label, score in scores.items():
         yield label, score
         for name, baseline in score.get("baselines", {}).items():
-            yield (
-                f"  {name.replace('_', ' ')}",
-                {k: v for k, v in baseline.items() if k not in ("metrics", "explanation")},
-            )
+            figures = {k: v for k, v in baseline.items() if k not in ("metrics", "explanation")}
+            yield f"  Baseline: {name.replace('_', ' ')}", figures
 
 
-def show_run(console: Console, run: Run) -> None:
+def stage_labels(run: Run) -> dict[str, str]:
+    before = "After imitation" if "untrained" in run.summary else "Before RL"
+    return {"untrained": "Untrained", "before": before, "after": "After RL", "gain": "Gain from RL"}
+
+
+def show_run(console: Console, run: Run, out: Path) -> None:
+    """It shows a task that RL improved, or else one attempt. `out` is the run as it was named."""
+    labels = stage_labels(run)
     pairs = list(zip(run.evaluation("before"), run.evaluation("after"), strict=True))
-    improved = (p for p in pairs if (p[1].outcome or 0) > (p[0].outcome or 0))
-    for label, episode in zip(("Before RL", "After RL"), next(improved, pairs[0]), strict=True):
-        show_episode(console, label, episode)
+    improved = [(old, new) for old, new in pairs if (new.outcome or 0) > (old.outcome or 0)]
+    if improved:
+        show_episode(console, labels["before"], improved[0][0])
+    show_episode(console, labels["after"], (improved or pairs)[0][1])
     console.print()
-    labels = {
-        "untrained": "Untrained",
-        "before": "After imitation" if "untrained" in run.summary else "Before RL",
-        "after": "After RL",
-        "gain": "Gain from RL",
-    }
     scores = {labels[key]: run.summary[key] for key in labels if key in run.summary}
     scores.get("Untrained", {}).pop("explanation", None)  # imitation has dealt with that
     show_scores(console, scores)
@@ -90,13 +87,13 @@ def show_run(console: Console, run: Run) -> None:
         console.print(plain(f"In training, {count} episodes ended with {name}."))
     for finding in run.findings:
         console.print(plain(f"\nAt update {finding['update']}: {finding['message']}", "yellow"))
-    console.print(plain(f"\nLearning curve: {run.plot_file}"), soft_wrap=True)
+    console.print(plain(f"\nLearning curve: {out / run.plot_file.name}"), soft_wrap=True)
     if run.advice_plot_file.exists():
-        console.print(plain(f"Advice rate: {run.advice_plot_file}"), soft_wrap=True)
+        console.print(plain(f"Advice rate: {out / run.advice_plot_file.name}"), soft_wrap=True)
 
 
 def show_audit(console: Console, audit: Audit) -> None:
-    table = Table("Policy", "outcome", "reward", "episodes", box=None, pad_edge=False)
+    table = Table("Behaviour", "outcome", "reward", "episodes", box=None, pad_edge=False)
     for name, episodes in audit.policies.items():
         scored = [(e.outcome, e.reward or 0.0) for e in episodes if e.outcome is not None]
         means = [f"{fmean(column):.2f}" for column in zip(*scored, strict=True)] or ["", ""]

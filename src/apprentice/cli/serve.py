@@ -129,9 +129,11 @@ def harvest(
     from apprentice.serving.harvest import harvest
 
     counts = harvest(Run.open(run), folder.resolve(), min_score, private)
+    replies, tasks, shown = counts["replies"], counts["tasks"], counts["demonstrations"]
     typer.echo(
-        f"Of {counts['replies']} served replies, {counts['tasks']} became tasks and "
-        f"{counts['demonstrations']} demonstrations, in {folder}."
+        f"Of {replies} served {'reply' if replies == 1 else 'replies'}, "
+        f"{tasks} became {'a task' if tasks == 1 else 'tasks'} and "
+        f"{shown} {'a demonstration' if shown == 1 else 'demonstrations'}, in {folder}."
     )
     for name, words in _ALSO_COUNTED.items():
         if counts[name]:

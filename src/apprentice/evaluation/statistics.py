@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from statistics import NormalDist, fmean, stdev
+from statistics import NormalDist, fmean, pstdev, stdev
 from typing import Any
 
 from scipy.special import stdtrit
@@ -13,16 +13,17 @@ from apprentice.episode import Blame, Episode
 from apprentice.rollouts.explanations import explanation
 from apprentice.runs.best import MOST_MISSING
 
+_Z = NormalDist().inv_cdf(0.975)
 
-def interval(values: Sequence[float], *, may_be_rate: bool = True) -> dict[str, Any]:
+
+def interval(values: Sequence[float]) -> dict[str, Any]:
     """Wilson's interval for successes and failures, and Student's for other values."""
     n = len(values)
     mean = fmean(values) if n else None
     low = high = None
-    if mean is not None and may_be_rate and set(values) <= {0.0, 1.0}:
-        z = NormalDist().inv_cdf(0.975)
-        middle = (mean + z * z / (2 * n)) / (1 + z * z / n)
-        half = z * math.sqrt(mean * (1 - mean) / n + (z / (2 * n)) ** 2) / (1 + z * z / n)
+    if mean is not None and set(values) <= {0.0, 1.0}:
+        middle = (mean + _Z * _Z / (2 * n)) / (1 + _Z * _Z / n)
+        half = _Z * math.sqrt(mean * (1 - mean) / n + (_Z / (2 * n)) ** 2) / (1 + _Z * _Z / n)
         low, high = min(mean, max(0.0, middle - half)), max(mean, min(1.0, middle + half))
     elif mean is not None and n > 1:
         half = float(stdtrit(n - 1, 0.975)) * stdev(values) / math.sqrt(n)
@@ -63,14 +64,22 @@ def paired_gain(before: Sequence[Episode], after: Sequence[Episode]) -> dict[str
     if (missing := len(after) - len(pairs)) > MOST_MISSING * len(after):
         return withheld(f"{missing} of {len(after)} tasks could not be scored on both sides")
 
-    def change(name: str) -> list[float]:
-        both = ((a.metrics, b.metrics) for a, b in pairs)
-        return [b[name] - a[name] for a, b in both if name in a and name in b]
-
-    outcomes = [(b.outcome or 0.0) - (a.outcome or 0.0) for a, b in pairs]
-    return interval(outcomes, may_be_rate=False) | {
-        "metrics": {n: interval(change(n), may_be_rate=False) for n in _metric_names(after)}
+    both = [(a.metrics, b.metrics) for a, b in pairs]
+    metrics = {
+        name: _mean_change([b[name] - a[name] for a, b in both if name in a and name in b])
+        for name in _metric_names(after)
     }
+    outcomes = [(b.outcome or 0.0) - (a.outcome or 0.0) for a, b in pairs]
+    return _mean_change(outcomes) | {"metrics": metrics}
+
+
+def _mean_change(changes: Sequence[float]) -> dict[str, Any]:
+    """Bonett and Price's interval for wins, losses and ties, and Student's for other changes."""
+    if not changes or set(changes) - {-1.0, 0.0, 1.0}:
+        return interval(changes)
+    padded = [*changes, -1.0, 1.0]  # so that tasks that all agree do not pass for certainty
+    middle, half = fmean(padded), _Z * pstdev(padded) / math.sqrt(len(padded))
+    return interval(changes) | {"low": max(-1.0, middle - half), "high": min(1.0, middle + half)}
 
 
 def pass_at_k(attempts: Sequence[Sequence[Episode]]) -> dict[str, Any]:
