@@ -1,5 +1,6 @@
 """Memory, the expert and reflection as one ability, which is all that the loop sees of them."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -20,8 +21,10 @@ from apprentice.rollouts.player import Player
 from apprentice.runs.folder import MEMORY_FILE
 from apprentice.runs.run import Run
 from apprentice.tasks import Splits, Task
-from apprentice.tasks.streams import by_stream, waves
+from apprentice.tasks.streams import by_stream, label, waves
 from apprentice.training.watch import Change
+
+log = logging.getLogger(__name__)
 
 
 class Advising(Ability):
@@ -57,11 +60,27 @@ class Advising(Ability):
         self.advisor.remember(episodes)
 
     def check(self, splits: Splits) -> None:
-        memories.check(self.recipe, splits)
+        recipe, tasks = self.recipe, [*splits.train, *splits.validation, *splits.evaluation]
+        if recipe.expert:
+            chosen_expert(recipe.expert)
+        for task in tasks if recipe.expert == "dataset" else ():
+            label(task, "answer", "expert=dataset")
+        if not (memory := memories.for_evaluation(recipe, None)):
+            return
+        for task in tasks:
+            label(task, recipe.question_field, "question_field")
+            label(task, recipe.memory_scope, "memory_scope")
+        memory.vectors(["The encoder loads."])
+        held_out = by_stream(splits.evaluation, recipe.stream_field).keys()
+        trained = by_stream(splits.train, recipe.stream_field).keys()
+        given = {entry.stream for entry in memory.entries()}
+        if given and not given & (held_out | trained):
+            log.warning("start_memory has no effect: its entries belong to other streams.")
+        if recipe.eval_memory == "trained" and not held_out & trained:
+            log.warning("eval_memory=trained has no effect: evaluation has streams of its own.")
 
     def begin(self, tasks: Sequence[Task]) -> None:
-        saved = self._checkpoint and memories.of_checkpoint(self.recipe, self._checkpoint)
-        self.advisor = Advisor(self.recipe, tasks, saved or memories.at_start(self.recipe))
+        self.advisor = Advisor(self.recipe, tasks, self._saved() or memories.at_start(self.recipe))
 
     def save(self, checkpoint: Path) -> None:
         if self.advisor.memory:
@@ -70,6 +89,10 @@ class Advising(Ability):
     def load(self, checkpoint: Path) -> None:
         """The file is read only when it is needed, which by default no evaluation does."""
         self._checkpoint, self.advisor = checkpoint, Advisor(self.recipe, [], None)
+
+    def _saved(self) -> Memory | None:
+        folder = self._checkpoint if self.recipe.memory else None
+        return Memory.open(folder / MEMORY_FILE, self.recipe.memory_encoder) if folder else None
 
     def damage(self, checkpoint: Path) -> str | None:
         try:
@@ -80,8 +103,8 @@ class Advising(Ability):
 
     def for_evaluation(self, tasks: Sequence[Task]) -> Self:
         recipe, trained = self.recipe, self.advisor.memory
-        if not trained and self._checkpoint and recipe.eval_memory == "trained":
-            trained = memories.of_checkpoint(recipe, self._checkpoint)
+        if not trained and recipe.eval_memory == "trained":
+            trained = self._saved()
         copy = type(self)(recipe)
         copy.advisor = Advisor(recipe, tasks, memories.for_evaluation(recipe, trained))
         return copy
@@ -97,9 +120,8 @@ class Advising(Ability):
     def baselines(self, player: Player, tasks: Sequence[Task], version: int) -> dict[str, Any]:
         if not self.recipe.expert:
             return {}
-        always = baselines.always_ask(
-            baselines.expert_alone(player, tasks), self.recipe.advice_cost
-        )
+        alone = baselines.expert_alone(player, tasks)
+        always = baselines.always_ask(alone, self.recipe.advice_cost)
         return {"always_ask": always, "never_ask": baselines.never_ask(player, tasks, version)}
 
     def signs(self, change: Callable[[str], Change]) -> Iterator[Sign]:

@@ -4,8 +4,9 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 
@@ -26,19 +27,6 @@ Recalled = list[tuple[Entry, float]]
 """Entries with their similarity to the question."""
 
 
-@dataclass(frozen=True)
-class _Place:
-    question: str
-    stream: str
-    scope: str
-    position: int
-
-
-def proxy_bonus(beta: float, has_later: bool, earlier: int) -> float:
-    """AGILE's estimate of what one more entry adds to the worth of the memory."""
-    return beta * has_later / (earlier + 1)
-
-
 def round_costs(low: float, high: float) -> list[float]:
     """The ends of a range and the round numbers between, which are what an operator will set."""
     digits = -math.floor(math.log10((high - low) / 2 or 1))
@@ -50,16 +38,12 @@ class Advisor:
     """Serves one list of tasks with one memory."""
 
     def __init__(
-        self,
-        settings: Settings,
-        tasks: Sequence[Task],
-        memory: Memory | None,
-        caller: str | None = None,
+        self, settings: Settings, tasks: Sequence[Task], memory: Memory | None, caller: str = ""
     ):
         """A served `caller` also recalls entries of their own, and has no place in a stream."""
         self.settings, self.memory, self.caller = settings, memory, caller
-        self._streams: dict[str, list[_Place]] = {}
-        self._places: dict[TaskId, _Place] = {}
+        self._streams: dict[str, list[Entry]] = {}
+        self._places: dict[TaskId, Entry] = {}
         for name, stream in by_stream(tasks if memory else [], settings.stream_field).items():
             places = [_place(settings, task, name, number) for number, task in enumerate(stream)]
             self._streams[name] = places
@@ -71,7 +55,7 @@ class Advisor:
         settings, trains = self.settings, training_key is not None
         costs = random.Random(seed_for(settings.seed, "costs", training_key))
         reflects, briefings = self.memory is not None and settings.reflection, []
-        for task, (recalled, bonus) in zip(tasks, self._recall(tasks, trains), strict=True):
+        for task, recalled, bonus in zip(tasks, *self._recall(tasks, trains), strict=True):
             cost = settings.advice_cost
             if trains and settings.advice_cost_range:
                 cost = costs.choice(round_costs(*settings.advice_cost_range))
@@ -95,61 +79,57 @@ class Advisor:
         ]
 
     def entry(self, kind: Kind, text: str, task_id: TaskId) -> Entry:
-        entry = Entry(kind, text=text, **vars(self._places[task_id]))
+        entry = replace(self._places[task_id], kind=kind, text=text)
         return replace(entry, position=FROM_THE_START) if self.caller else entry
 
-    def _recall(self, tasks: Sequence[Task], trains: bool) -> list[tuple[Recalled, float]]:
+    def _recall(self, tasks: Sequence[Task], trains: bool) -> tuple[list[Recalled], list[float]]:
         """For each task, the entries that it is shown, and its bonus for asking."""
         recalled: list[Recalled] = [[] for _ in tasks]
         bonuses = [0.0] * len(tasks)
-        if self.memory:
-            places = [self._places[task.id] for task in tasks]
-            vectors = self.memory.vectors([place.question for place in places])
-            numbers = defaultdict(list)
-            for number, place in enumerate(places):
-                numbers[place.stream].append(number)
-            kinds: list[Kind] = ["answer", "lesson"] if self.settings.reflection else ["answer"]
-            for kind, stream in ((kind, stream) for kind in kinds for stream in numbers):
-                shelf = self.memory.shelf(kind, stream, vectors.shape[1])
-                rows = shelf.cosines(vectors[numbers[stream]])
-                for number, cosines in zip(numbers[stream], rows, strict=True):
-                    place, above = places[number], self.settings.memory_similarity
-                    recalled[number] += self._best(kind, shelf, cosines, place, recalled[number])
-                    if kind == "answer" and trains and self.settings.memory_bonus:
-                        earlier, _ = shelf.matches(
-                            cosines, above, self._reach(place), place.position
-                        )
-                        has_later = self._has_later(place, vectors[number])
-                        bonus = proxy_bonus(self.settings.memory_bonus, has_later, len(earlier))
-                        bonuses[number] = bonus
-        return list(zip(recalled, bonuses, strict=True))
+        if not self.memory:
+            return recalled, bonuses
+        places = [self._places[task.id] for task in tasks]
+        vectors, numbers = self.memory.vectors([p.question for p in places]), defaultdict(list)
+        for n, place in enumerate(places):
+            numbers[place.stream].append(n)
+        kinds: list[Kind] = ["answer", "lesson"] if self.settings.reflection else ["answer"]
+        for kind, (stream, own) in product(kinds, numbers.items()):
+            shelf = self.memory.shelf(kind, stream, vectors.shape[1])
+            for n, cosines in zip(own, shelf.cosines(vectors[own]), strict=True):
+                recalled[n] += self._best(kind, shelf, cosines, places[n], recalled[n])
+                if kind == "answer" and trains and self.settings.memory_bonus:
+                    bonuses[n] = self._bonus(shelf, cosines, places[n], vectors[n])
+        return recalled, bonuses
 
     def _best(
-        self, kind: Kind, shelf: Shelf, cosines: Vectors, place: _Place, answers: Recalled
+        self, kind: Kind, shelf: Shelf, cosines: Vectors, place: Entry, answers: Recalled
     ) -> Recalled:
         """A caller's own answer hides what everyone is told on the same question."""
         assert self.memory is not None
         most, above = self.settings.memory_entries, self.settings.memory_similarity
         scope = place.scope if kind == "answer" else self._reach(place)
-        before = None if self.caller else place.position
+        before = math.inf if self.caller else place.position
         found: Recalled = []
         for audience in filter(None, [self.caller, EVERYONE]):
             ids, alike = shelf.matches(cosines, above, scope, before, audience)
-            own = {
-                replace(e, audience=EVERYONE).subject
-                for e, _ in answers + found
-                if e.kind == "answer" and e.audience != EVERYONE
-            }
+            private = (e for e, _ in answers + found if e.audience != EVERYONE)
+            own = {replace(e, audience=EVERYONE).subject for e in private if e.kind == "answer"}
             for best in _largest(alike, most):
                 if (entry := self.memory.entry(int(ids[best]))).subject not in own:
                     found.append((entry, min(1.0, float(alike[best]))))
         return sorted(found, key=lambda pair: -pair[1])[:most]
 
-    def _reach(self, place: _Place) -> str | None:
+    def _bonus(self, shelf: Shelf, cosines: Vectors, place: Entry, vector: Vectors) -> float:
+        """AGILE's estimate of what one more entry adds to the worth of the memory."""
+        above = self.settings.memory_similarity
+        earlier, _ = shelf.matches(cosines, above, self._reach(place), place.position, EVERYONE)
+        return self.settings.memory_bonus * self._has_later(place, vector) / (len(earlier) + 1)
+
+    def _reach(self, place: Entry) -> str | None:
         """The scope of the tasks that can gain from this one's advice, or None for all."""
         return None if self.settings.share_lessons and self.settings.reflection else place.scope
 
-    def _has_later(self, place: _Place, vector: Vectors) -> bool:
+    def _has_later(self, place: Entry, vector: Vectors) -> bool:
         stream, reach = self._streams[place.stream], self._reach(place)
         for start in range(place.position // _LOOK_AHEAD * _LOOK_AHEAD, len(stream), _LOOK_AHEAD):
             is_alike = self._block(place.stream, start) @ vector > self.settings.memory_similarity
@@ -165,9 +145,11 @@ class Advisor:
         return self.memory.vectors([place.question for place in places])
 
 
-def _place(settings: Settings, task: Task, stream: str, position: int) -> _Place:
+def _place(settings: Settings, task: Task, stream: str, position: int) -> Entry:
+    """Where the task's answer would go."""
     question = label(task, settings.question_field, "question_field")
-    return _Place(question, stream, label(task, settings.memory_scope, "memory_scope"), position)
+    scope = label(task, settings.memory_scope, "memory_scope")
+    return Entry("answer", question, "", stream, scope, position)
 
 
 def _largest(values: Vectors, count: int) -> list[int]:

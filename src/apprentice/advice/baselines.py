@@ -54,7 +54,6 @@ def _summary(episodes: Sequence[Episode]) -> dict[str, Any]:
     if len(missing) <= MOST_MISSING * len(episodes):
         return summarize(episodes)
     cause = (missing[0].error or "its outcome was None").strip().splitlines()[-1]
-    reason = (
-        f"{len(missing)} of {len(episodes)} tasks have no score: {cause.rpartition('Asking: ')[2]}"
-    )
+    cause = cause.rpartition("Asking: ")[2]
+    reason = f"{len(missing)} of {len(episodes)} tasks have no score: {cause}"
     return withheld(reason) | {"n": len(episodes) - len(missing), "unscored": len(missing)}

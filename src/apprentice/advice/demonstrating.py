@@ -31,7 +31,7 @@ def asking(chat: ChatFormat, lesson: str = "") -> Speaker:
     """Asks the expert at every turn, and says `lesson` in between."""
 
     async def speak(turn: Turn) -> Step:
-        return _step(chat, turn, ToolCall(ASK.name) if turn.uses_turn else lesson)
+        return _step(chat, turn, lesson)
 
     return speak
 
@@ -39,17 +39,20 @@ def asking(chat: ChatFormat, lesson: str = "") -> Speaker:
 def add_expert(player: Player, advisor: Advisor, shown: Sequence[Demonstration], key: int) -> None:
     for task, episode, turns in shown:
         if (cost := briefing_of(task, NAME).cost) < 1:
-            asks = (
-                _step(player.chat, turn, ToolCall(ASK.name)) for turn in turns if turn.uses_turn
-            )
+            asks = (_step(player.chat, turn) for turn in turns if turn.uses_turn)
             episode.steps += [weighted(ask, 1 - cost) for ask in asks]
     chance = random.Random(seed_for(player.recipe.seed, "demonstrated advice", key)).random
     if advisor.memory:
         _add_advice(player, advisor, [one for one in shown if chance() < _SHARE_REMEMBERED])
-    _add_absence(player, [one for one in shown if chance() < _SHARE_WITH_EXPERT_AWAY])
+    # Show answering alone, without which the never-ask baseline would be unfairly weak.
+    some = [one for one in shown if chance() < _SHARE_WITH_EXPERT_AWAY]
+    alone = solve(player, [varied(one.task, is_away=True, recalled=()) for one in some])
+    for one, other in zip(some, alone, strict=True):
+        one.episode.steps += other.episode.steps if other.episode.error is None else []
 
 
-def _step(chat: ChatFormat, turn: Turn, reply: object) -> Step:
+def _step(chat: ChatFormat, turn: Turn, lesson: str = "") -> Step:
+    reply = ToolCall(ASK.name) if turn.uses_turn else lesson
     ids = chat.template.encode_reply(as_message(reply), turn.tools)
     return Step(turn.prompt_ids, ids, role=turn.role)
 
@@ -71,10 +74,3 @@ def _add_advice(player: Player, advisor: Advisor, shown: Sequence[Demonstration]
     for episode, other in zip(solved, asked, strict=True):
         reflections = [step for step in other.steps if step.role == REFLECTION]
         episode.steps += [weighted(step, _LESSON_WEIGHT) for step in reflections[:1]]
-
-
-def _add_absence(player: Player, shown: Sequence[Demonstration]) -> None:
-    """Show answering alone, without which the never-ask baseline would be unfairly weak."""
-    alone = solve(player, [varied(one.task, is_away=True, recalled=()) for one in shown])
-    for one, other in zip(shown, alone, strict=True):
-        one.episode.steps += other.episode.steps if other.episode.error is None else []

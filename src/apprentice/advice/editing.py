@@ -1,7 +1,8 @@
 """Changing a memory by hand, in a file or in all the copies that a run keeps."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from operator import attrgetter
 from pathlib import Path
 
 from apprentice.advice.audiences import EVERYONE
@@ -14,79 +15,64 @@ from apprentice.runs.run import Run, memory_file
 from apprentice.runs.writer import claimed
 from apprentice.settings import DEFAULT_ENCODER
 
+_CONTENT = attrgetter("kind", "key", "stream", "scope", "audience")
+
 
 def entries(target: Path) -> Iterator[Entry]:
-    return Memory.open(_files_of(target)[-1]).entries()
+    return Memory.open(files_of(target)[-1]).entries()
 
 
 def add(
     target: Path, question: str, answer: str, scope: str, stream: str, encoder: str | None
 ) -> None:
-    with opened(target) as (*_, file):
+    with claiming(target):
         settings = Run.open(target).info["settings"] if target.is_dir() else {}
-        for option, value, name in (
-            ("stream", stream, "stream_field"),
-            ("scope", scope, "memory_scope"),
-        ):
+        given = [("stream", stream, "stream_field"), ("scope", scope, "memory_scope")]
+        for option, value, name in given:
             if settings and bool(value) != bool(settings[name]):
                 raise UserError(f"With {name}={settings[name]}, no task has --{option}={value!r}.")
-        entry = Entry(
-            "answer", _nonblank(question), _nonblank(answer), stream, scope, corrected=True
-        )
+        question, answer = _nonblank(question), _nonblank(answer)
+        entry = Entry("answer", question, answer, stream, scope, corrected=True)
         encoder = _encoder(target, encoder)
-        for each in [*served_files(target), file]:
+        for each in [*served_files(target), files_of(target)[-1]]:
             is_new = not target.exists()
             memory = Memory(encoder or DEFAULT_ENCODER) if is_new else Memory.open(each, encoder)
             memory.add([entry])
             memory.save(each)
 
 
-def correct(target: Path, number: int, text: str, encoder: str | None) -> str:
-    text = _nonblank(text)
-    return _change(target, number, lambda m, own: m.correct(own, text), _encoder(target, encoder))
+def change(target: Path, number: int, text: str | None, encoder: str | None = None) -> str:
+    """Correct an entry, or with no text delete it. Says what was there.
 
-
-def delete(target: Path, number: int) -> str:
-    return _change(target, number, Memory.delete)
-
-
-def _change(
-    target: Path, number: int, change: Callable[[Memory, int], None], encoder: str | None = None
-) -> str:
-    """In every checkpoint that has it, or the best would bring it back. Says what was there."""
-    with opened(target) as files:
-        latest = Memory.open(files[-1])
-        changed, served = latest.entry(number), served_files(target)
+    This is done in every checkpoint that has it, or the best would bring it back.
+    """
+    if text is not None:
+        text, encoder = _nonblank(text), _encoder(target, encoder)
+    with claiming(target):
+        served, files = served_files(target), files_of(target)
+        changed = (latest := Memory.open(files[-1])).entry(number)
         lessons = [f"Deleted with it: {as_line(own)}" for own in latest.lessons_from(changed)]
         for file in [*served, *files]:
             memory = Memory.open(file, encoder)
-            for entry in list(memory.entries()):
-                # Once serving has begun, its memory numbers new entries for itself.
-                if _is_copy(entry, changed) if file in served else entry.id == number:
-                    change(memory, entry.id or number)
-                    memory.save(file)
+            # Once serving has begun, its memory numbers new entries for itself.
+            identity = _CONTENT if file in served else attrgetter("id")
+            for entry in [e for e in memory.entries() if identity(e) == identity(changed)]:
+                if text:
+                    memory.correct(entry.id or number, text)
+                else:
+                    memory.forget([entry, *memory.lessons_from(entry)])
+                memory.save(file)
     return "\n".join([f"Was: {as_line(changed)}", *lessons])
 
 
-def _is_copy(entry: Entry, of: Entry) -> bool:
-    names = ("kind", "key", "stream", "scope", "audience")
-    return all(getattr(entry, name) == getattr(of, name) for name in names)
-
-
 @contextmanager
-def opened(target: Path) -> Iterator[list[Path]]:
-    files, run = _files_of(target), run_of(target)
-    with claiming(run, also_training=target.is_dir()) if run else nullcontext():
-        yield files
-
-
-@contextmanager
-def claiming(run: Run, also_training: bool = True) -> Iterator[None]:
+def claiming(target: Path) -> Iterator[None]:
     """A run that is training or serving would overwrite the edit when it next saves."""
-    with (
-        claimed(run.path) if also_training else nullcontext(),
-        claimed(run.serving_folder, "serving") if run.serving_folder.exists() else nullcontext(),
-    ):
+    with ExitStack() as stack:
+        if (run := run_of(target)) and target.is_dir():
+            stack.enter_context(claimed(run.path))
+        if run and run.serving_folder.exists():
+            stack.enter_context(claimed(run.serving_folder, "serving"))
         yield
 
 
@@ -108,7 +94,7 @@ def served_files(target: Path) -> list[Path]:
     return [file] if file.exists() else []
 
 
-def _files_of(target: Path) -> list[Path]:
+def files_of(target: Path) -> list[Path]:
     if not target.is_dir():
         return [target.resolve()]
     memory_file(target)

@@ -70,12 +70,9 @@ class OpenAIExpert:
 
     def __call__(self, question: Question) -> str:
         # Servers refuse calls to tools that a request does not declare, so these go as text.
-        return self._hosted.say(
-            [
-                {"role": "user" if m["role"] == "tool" else m["role"], "content": message_text(m)}
-                for m in question.messages
-            ]
-        )
+        roles = ("user" if m["role"] == "tool" else m["role"] for m in question.messages)
+        turns = zip(roles, map(message_text, question.messages), strict=True)
+        return self._hosted.say([{"role": role, "content": text} for role, text in turns])
 
 
 def chosen_expert(setting: str | Expert) -> Expert:

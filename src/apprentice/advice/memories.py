@@ -4,13 +4,10 @@ import logging
 from pathlib import Path
 
 from apprentice.advice.audiences import EVERYONE
-from apprentice.advice.experts import chosen_expert
 from apprentice.advice.memory import Memory
 from apprentice.runs.folder import MEMORY_FILE
 from apprentice.runs.run import Run, memory_file
 from apprentice.settings import Settings
-from apprentice.tasks import Splits
-from apprentice.tasks.streams import by_stream, label
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +24,11 @@ def at_start(settings: Settings) -> Memory | None:
         # They keep their places in their streams, or a task would be shown its own answer.
         others, memory = list(memory.entries()), _joined(earlier, encoder)
         memory.add(others)
-    if (earlier or given) and (audiences := [entry.audience for entry in memory.entries()]):
+    if (earlier or given) and (entries := list(memory.entries())):
+        private = sum(entry.audience != EVERYONE for entry in entries)
         log.warning(
-            "The memory begins with %d entries of an earlier run. %d of them are private, and "
-            "training does not see those.",
-            len(audiences),
-            len(audiences) - audiences.count(EVERYONE),
+            f"The memory begins with {len(entries)} entries of an earlier run. {private} of them "
+            "are private, and training does not see those."
         )
     return memory
 
@@ -40,10 +36,6 @@ def at_start(settings: Settings) -> Memory | None:
 def warn_of_leaving(start_from: str) -> None:
     if (earlier := _memories_of(start_from)) and (count := sum(1 for _ in earlier[0].entries())):
         log.warning("memory is off, so %d entries stay behind in start_from.", count)
-
-
-def of_checkpoint(settings: Settings, folder: Path) -> Memory | None:
-    return _open(folder / MEMORY_FILE, settings) if settings.memory else None
 
 
 def for_evaluation(settings: Settings, trained: Memory | None) -> Memory | None:
@@ -60,40 +52,19 @@ def for_evaluation(settings: Settings, trained: Memory | None) -> Memory | None:
 def for_serving(settings: Settings, checkpoint: Path, file: Path) -> Memory | None:
     if not settings.memory:
         return None
-    if file.exists():
-        memory = _open(file, settings)
-    else:
-        (memory := _open(checkpoint / MEMORY_FILE, settings)).branch()
+    is_new = not file.exists()
+    memory = Memory.open(checkpoint / MEMORY_FILE if is_new else file, settings.memory_encoder)
+    if is_new:
+        memory.branch()
     memory.save(file)
     memory.vectors(["The encoder loads."])
     return memory
 
 
-def check(settings: Settings, splits: Splits) -> None:
-    """Find what would stop the memory or the expert, before any weights are read."""
-    tasks = [*splits.train, *splits.validation, *splits.evaluation]
-    if settings.expert:
-        chosen_expert(settings.expert)
-    for task in tasks if settings.expert == "dataset" else ():
-        label(task, "answer", "expert=dataset")
-    if not (memory := for_evaluation(settings, None)):
-        return
-    for task in tasks:
-        label(task, settings.question_field, "question_field")
-        label(task, settings.memory_scope, "memory_scope")
-    memory.vectors(["The encoder loads."])
-    held_out = by_stream(splits.evaluation, settings.stream_field).keys()
-    trained = by_stream(splits.train, settings.stream_field).keys()
-    if memory.streams() and not memory.streams() & (held_out | trained):
-        log.warning("start_memory has no effect: its entries belong to other streams.")
-    if settings.eval_memory == "trained" and not held_out & trained:
-        log.warning("eval_memory=trained has no effect: evaluation has streams of its own.")
-
-
 def _as_given(settings: Settings) -> Memory:
     if not settings.start_memory:
         return Memory(settings.memory_encoder)
-    return _open(memory_file(settings.start_memory), settings).as_start()
+    return Memory.open(memory_file(settings.start_memory), settings.memory_encoder).as_start()
 
 
 def _memories_of(folder: str | None) -> list[Memory]:
@@ -111,7 +82,3 @@ def _joined(memories: list[Memory], encoder: str) -> Memory:
     for memory in trained:
         first.catch_up(memory)
     return first
-
-
-def _open(file: Path, settings: Settings) -> Memory:
-    return Memory.open(file, settings.memory_encoder)

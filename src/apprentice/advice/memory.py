@@ -85,6 +85,7 @@ class Memory:
         return memory
 
     def save(self, file: Path) -> None:
+        self._db.execute("UPDATE encoder SET name = ?", [self.encoder])
         self._db.commit()
         with atomically(file) as partial:
             try:
@@ -103,14 +104,12 @@ class Memory:
             if stored.shape != vector.shape or not np.allclose(stored, vector, atol=1e-3):
                 return False
         self.encoder = encoder
-        self._db.execute("UPDATE encoder SET name = ?", [encoder])
         return True
 
     def encode_again(self, encoder: str) -> None:
         """Take another encoder."""
         entries = list(self.entries())
         self.encoder, self._shelves = encoder, {}
-        self._db.execute("UPDATE encoder SET name = ?", [encoder])
         for entry, vector in zip(entries, self.vectors([e.key for e in entries]), strict=True):
             query = "UPDATE entries SET vector = ? WHERE id = ?"
             self._db.execute(query, [vector.astype("<f4").tobytes(), entry.id])
@@ -136,14 +135,10 @@ class Memory:
     def entries(self, audience: str | None = None) -> Iterator[Entry]:
         return self._where("audience = coalesce(?, audience)", audience)
 
-    def streams(self) -> set[str]:
-        return {name for (name,) in self._db.execute("SELECT DISTINCT stream FROM entries")}
-
     def entry(self, entry_id: int) -> Entry:
-        query = f"SELECT {_COLUMNS} FROM entries WHERE id = ?"
-        if abs(entry_id) >= 2**63 or not (row := self._db.execute(query, [entry_id]).fetchone()):
+        if abs(entry_id) >= 2**63 or not (entry := next(self._where("id = ?", entry_id), None)):
             raise UserError(f"The memory has no entry {entry_id}.")
-        return _entry(row)
+        return entry
 
     def add(self, entries: Sequence[Entry], overrules: bool = False) -> list[Entry]:
         """Store the entries in order. One that repeats a stored entry merges with it.
@@ -166,8 +161,7 @@ class Memory:
                 lessons[self._merge(entry, vector, overrules).id] = entry
         # Older lessons may restate older advice, which has no entry unless it was the last reply.
         for new in (lesson for lesson in lessons.values() if not lesson.corrected):
-            older = (e for e in self.on_question(new) if not (e.id in lessons or e.corrected))
-            self.forget([e for e in older if (e.kind, e.audience) == (new.kind, new.audience)])
+            self.forget([e for e in self._siblings(new) if not (e.id in lessons or e.corrected)])
         return answers
 
     def share_unreviewed(self) -> int:
@@ -185,10 +179,6 @@ class Memory:
         self._write(entry, self.vectors([entry.key])[0])
         self.forget(self.lessons_from(entry))
 
-    def delete(self, entry_id: int) -> None:
-        entry = self.entry(entry_id)
-        self.forget([entry, *self.lessons_from(entry)])
-
     def on_question(self, of: Entry) -> list[Entry]:
         """The answers and lessons of every audience that have its question, stream and scope."""
         condition = "question = ? COLLATE NOCASE AND +stream = ? AND scope = ?"
@@ -199,13 +189,9 @@ class Memory:
         related = self.on_question(answer) if answer.kind == "answer" else []
         # A caller with no answer of their own drew their lesson from the shared one.
         answered = {e.audience for e in related if e.kind == "answer"}
-        return [
-            e
-            for e in related
-            if e.kind == "lesson"
-            and not e.corrected
-            and answer.audience == (e.audience if e.audience in answered else EVERYONE)
-        ]
+        lessons = (e for e in related if e.kind == "lesson" and not e.corrected)
+        sources = ((e, e.audience if e.audience in answered else EVERYONE) for e in lessons)
+        return [lesson for lesson, audience in sources if audience == answer.audience]
 
     def forget(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
@@ -229,16 +215,16 @@ class Memory:
         query = f"SELECT {_COLUMNS} FROM entries WHERE {condition} ORDER BY id"
         return map(_entry, self._db.execute(query, values))
 
+    def _siblings(self, of: Entry) -> list[Entry]:
+        return [e for e in self.on_question(of) if (e.kind, e.audience) == (of.kind, of.audience)]
+
     def _merge(self, new: Entry, vector: Vectors, overrules: bool) -> Entry:
         shelf = self.shelf(new.kind, new.stream, len(vector))
-        ids, _ = shelf.matches(
-            shelf.cosines(vector), _NEAR_DUPLICATE, new.scope, audience=new.audience
-        )
+        cosines = shelf.cosines(vector)
+        ids, _ = shelf.matches(cosines, _NEAR_DUPLICATE, new.scope, np.inf, new.audience)
         # To an encoder that tells capitals apart, the same question may not be close.
-        same = (
-            e for e in self.on_question(new) if (e.kind, e.audience) == (new.kind, new.audience)
-        )
-        close = [*map(self.entry, ids.tolist()), *(e for e in same if _same(e.key, new.key))]
+        same = (e for e in self._siblings(new) if _same(e.key, new.key))
+        close = [*map(self.entry, ids.tolist()), *same]
         twins = [twin for twin in close if _repeats(new, twin)]
         if not (old := min(twins, key=lambda twin: not _same(twin.key, new.key), default=None)):
             return self._write(replace(new, id=None), vector)

@@ -1,8 +1,7 @@
 """How a memory is stored, and how one of an earlier format is brought up to date."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from apprentice.advice.audiences import EVERYONE, UNREVIEWED
@@ -65,7 +64,5 @@ def _hold_back_what_was_served(copy: sqlite3.Connection, run: Run) -> None:
             copy.execute("UPDATE branch SET last_id = max(last_id, ?)", [number])
 
 
-@contextmanager
-def _reading(file: Path) -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)) as db:
-        yield db
+def _reading(file: Path) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True))

@@ -24,7 +24,7 @@ from apprentice.chat.messages import NOTE, ToolCall, ToolSchema, assistant_messa
 from apprentice.chat.normalising import normalized
 from apprentice.core.seeds import digest
 from apprentice.core.text import message_text
-from apprentice.episode import REFLECTION, Consultation, Episode, Message
+from apprentice.episode import REFLECTION, Consultation, Episode, Message, Step
 from apprentice.errors import UserError
 from apprentice.tasks import Task
 
@@ -96,10 +96,6 @@ def recalled_line(entry: Entry, similarity: float) -> str:
     return f"Earlier ({similarity:.0%}{ALIKE}{_line(entry.question)} Answer: {_line(entry.text)}"
 
 
-def _asking_in(reply: Reply) -> ToolCall | None:
-    return next((call for call in reply.calls if call.name == ASK.name and not call.error), None)
-
-
 def _line(text: str) -> str:
     """An entry stays on its own line, so that it cannot pose as another, or as the cost."""
     return shorten(" ".join(text.split()), _LONGEST_NOTE)
@@ -122,14 +118,14 @@ class AdvisedPolicy(PolicyWrapper):
         reply = await act(shown, tools=offered)
         for earlier in self.episode.consultations:
             earlier.is_final = False
-        if not (
-            self.briefing.expert and options.get("uses_turn", True) and (ask := _asking_in(reply))
-        ):
+        may_ask = self.briefing.expert and options.get("uses_turn", True)
+        ask = next((call for call in reply.calls if call.name == ASK.name and not call.error), None)
+        if not (may_ask and ask):
             return reply
         shown = [*shown, assistant_message(reply.text, [ask])]
         if not self.briefing.is_away:
             try:
-                return await self._take_advice(messages, shown, offered, reply, ask)
+                return await self._take_advice(messages, shown, offered, reply.step, ask)
             except Declined:
                 self.episode.consultations = [c for c in self.episode.consultations if c.answer]
                 self.briefing = replace(self.briefing, is_away=True)
@@ -143,28 +139,21 @@ class AdvisedPolicy(PolicyWrapper):
         raise KeepsAsking("the model asks the expert even when there is none")
 
     async def _take_advice(
-        self,
-        messages: Sequence[Message],
-        shown: list[Message],
-        tools: Tools,
-        asking: Reply,
-        call: ToolCall,
+        self, messages: list[Message], shown: list[Message], tools: Tools, step: Step, ask: ToolCall
     ) -> Reply:
         # Recorded first, so that an agent that swallows the expert's failure still goes unscored.
-        self.episode.consultations.append(
-            record := Consultation(self.briefing.cost, asking.step.role)
-        )
+        self.episode.consultations.append(record := Consultation(self.briefing.cost, step.role))
         advice = await self.briefing.advice(messages)
         record.answer = advice.answer
-        result = call.result("\n".join(filter(None, [advice.answer, advice.explanation])))
+        result = ask.result("\n".join(filter(None, [advice.answer, advice.explanation])))
         if self.briefing.reflects:
             request = result | {NOTE: f"\n\n{LESSON_REQUEST}"}
             record.lesson = await self._reflect([*shown, request], tools)
         if self.briefing.bonus and record is self.episode.consultations[0]:
-            asking.reward(self.briefing.bonus, "memory")
+            step.add_reward(self.briefing.bonus, "memory")
         answer = assistant_message(advice.answer)
         self.episode.messages = deepcopy([*self.as_shown(shown, schemas(tools)), result, answer])
-        return Reply(advice.answer, [], answer, asking.step)
+        return Reply(advice.answer, [], answer, step)
 
     async def _reflect(self, messages: list[Message], tools: Tools) -> str:
         self.turns_left += 1  # asking may have used the last turn

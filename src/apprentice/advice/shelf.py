@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from apprentice.advice.audiences import EVERYONE
 from apprentice.models.encoder import Vectors
 
 _LABELS = [(name, np.int64) for name in ("id", "scope", "position", "audience")]
@@ -12,15 +11,13 @@ _UNKNOWN, _REMOVED = -1, -2
 
 class Shelf:
     def __init__(self, width: int):
-        self._size = 0
         self._vectors = np.zeros((0, width), np.float32)
         self._labels = np.zeros(0, _LABELS)
         self._rows: dict[int, int] = {}
         self._names: dict[str, int] = {}
 
     def put(self, entry_id: int, scope: str, position: int, audience: str, vector: Vectors) -> None:
-        row = self._rows.setdefault(entry_id, self._size)
-        self._size = len(self._rows)
+        row = self._rows.setdefault(entry_id, len(self._rows))
         if row == len(self._labels):  # doubling keeps adding linear in the entries
             self._labels = np.resize(self._labels, max(16, 2 * row))
             self._vectors = np.resize(self._vectors, (len(self._labels), len(vector)))
@@ -32,24 +29,17 @@ class Shelf:
 
     def cosines(self, vectors: Vectors) -> Vectors:
         """A row for each vector. Many at once cost little more than one."""
-        return vectors @ self._vectors[: self._size].T
+        return vectors @ self._vectors[: len(self._rows)].T
 
     def matches(
-        self,
-        cosines: Vectors,
-        above: float,
-        scope: str | None,
-        before: int | None = None,
-        audience: str = EVERYONE,
+        self, cosines: Vectors, above: float, scope: str | None, before: float, audience: str
     ) -> tuple[NDArray[np.int64], Vectors]:
         """The ids and cosines of an audience's entries that are alike, in scope and early."""
         labels = self._labels[: len(cosines)]
         fits = (cosines > above) & (labels["audience"] == self._names.get(audience, _UNKNOWN))
         if scope is not None:
             fits &= labels["scope"] == self._names.get(scope, _UNKNOWN)
-        if before is not None:
-            fits &= labels["position"] < before
-        rows = np.flatnonzero(fits)
+        rows = np.flatnonzero(fits & (labels["position"] < before))
         return labels["id"][rows], cosines[rows]
 
     def _number(self, name: str) -> int:

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from apprentice.agents.ability import brief
 from apprentice.algorithms.credit import groups_with_signal
-from apprentice.checks.answers import Answers
+from apprentice.chat.json_schema import function_of
 from apprentice.checks.findings import Audit, Finding
 from apprentice.checks.probes import COMMONEST, Prober, Trial
 from apprentice.checks.references import broken_references
@@ -32,8 +32,7 @@ def audit(
     player: Player, splits: Splits, count: int, with_model: Callable[[], Player] | None = None
 ) -> Audit:
     """Probe `count` training tasks. No weights are read unless the model is to be tried."""
-    recipe, result = player.recipe, Audit()
-    result.notes += recipe.cautions()
+    recipe, result = player.recipe, Audit(notes=list(player.recipe.cautions()))
     largest = sorted(splits.train, key=lambda task: -len(repr(task.data)))[:_MEASURED]
     player.measure([*splits.evaluation, *splits.validation, *largest])
     misfits = {id(task) for task, _ in player.context.misfits}
@@ -41,10 +40,8 @@ def audit(
         player.context.check()
     except UserError as error:
         result.findings.append(Finding("too long", str(error)))
-    if broken := broken_references(
-        player, [t for t in splits.everything() if id(t) not in misfits]
-    ):
-        result.findings.append(broken)
+    fitting = [task for task in splits.everything() if id(task) not in misfits]
+    result.findings += filter(None, [broken_references(player, fitting)])
     tasks = _sample(recipe, [task for task in splits.train if id(task) not in misfits], count)
     # An agent's prompts show only when it plays, so its largest task takes part.
     extra = [task for task in largest[:1] if recipe.agent and task not in tasks]
@@ -67,7 +64,7 @@ def _probe(player: Player, splits: Splits, tasks: Sequence[Task]) -> list[Trial]
     # Without abilities, since it is the recipe's own rewards that are in question.
     recipe = player.recipe.with_settings(max_turns=min(player.recipe.turn_limit, _MOST_TURNS))
     alone = replace(player, recipe=recipe, abilities=())
-    prober, trials = Prober(alone, Answers(_sample(recipe, splits.train, 10_000))), []
+    prober, trials = Prober(alone, _sample(recipe, splits.train, 10_000)), []
     prober.learn_form(tasks[:3])
     with Progress(recipe.reads_terminal).bar("Probing", len(tasks)) as bar:
         for task in tasks:
@@ -98,7 +95,7 @@ def _notes(player: Player, trials: Sequence[Trial]) -> Iterator[str]:
     longest = max((len(player.chat.template.tokenizer.tokenize(a)) for a in answers), default=0)
     if longest >= player.recipe.max_turn_tokens:
         yield f"A right answer takes {longest} tokens, which max_turn_tokens would cut off."
-    functions = (tool.get("function", tool) for trial in trials for tool in trial.tools)
+    functions = (function_of(tool) for trial in trials for tool in trial.tools)
     for name in sorted({f["name"] for f in functions if not f.get("description")}):
         yield f"The tool {name} has no docstring, so the model is not told what it does."
 
@@ -126,6 +123,5 @@ def _try_model(player: Player, tasks: Sequence[Task], result: Audit) -> None:
         message = f"None of the model's {len(calling)} calls can be run. Add a demonstrator."
         result.findings.append(Finding("malformed calls", message, [calling[0][0]]))
     if all(episode.has_failed for episode in episodes):
-        result.findings.append(
-            Finding("failures", "Every episode of the model fails.", episodes[:1])
-        )
+        message = "Every episode of the model fails."
+        result.findings.append(Finding("failures", message, episodes[:1]))

@@ -7,27 +7,26 @@ from typing import Any
 
 from apprentice.chat.json_schema import function_of
 from apprentice.chat.messages import ToolCall, ToolSchema
-from apprentice.checks.answers import NONSENSE
 from apprentice.tasks import Task
 
+NONSENSE = "qzxv"
+_MOST_GUESSES = 32
 _MOST_VALUES = 24
 _LONGEST_VALUE = 80
 
 
-def guessed_calls(
-    task: Task, question: str, tools: Sequence[ToolSchema], count: int
-) -> list[ToolCall]:
-    """At most `count` distinct calls. Every value is tried once before values are combined."""
+def guessed_calls(task: Task, question: str, tools: Sequence[ToolSchema]) -> list[ToolCall]:
+    """Distinct calls. Every value is tried once before values are combined."""
     words = re.findall(r"\w{3,}", question)
     values = [*_values(task.data), *sorted(words, key=str.islower), question[:200]]
     values = list(dict.fromkeys(values))[:_MOST_VALUES]
     chance, calls = random.Random(0), {}
-    for number in range(4 * count):
+    for number in range(4 * _MOST_GUESSES):
         turn, tool = divmod(number, len(tools))
         shown = [values[turn]] if turn < len(values) else values
         call = _call(tools[tool], shown, chance)
         calls[repr(call)] = call
-    return list(calls.values())[:count]
+    return list(calls.values())[:_MOST_GUESSES]
 
 
 def idle_call(tool: ToolSchema) -> ToolCall:
@@ -76,9 +75,8 @@ def _call(tool: ToolSchema, values: Sequence[str], chance: random.Random) -> Too
             case "integer" | "number":
                 is_number = re.fullmatch(r"-?\d{1,18}", text)
                 number = int(text) if is_number else chance.randrange(1, 100)
-                return min(
-                    max(number, schema.get("minimum", number)), schema.get("maximum", 10**18)
-                )
+                number = max(number, schema.get("minimum", number))
+                return min(number, schema.get("maximum", 10**18))
             case "boolean":
                 return chance.random() < 0.5
             case "null":

@@ -26,9 +26,8 @@ def broken_references(player: Player, tasks: Sequence[Task]) -> Finding | None:
             blank[name].append(task)
     recipe = player.recipe.with_settings(max_turns=2)
     alone, found = replace(player, recipe=recipe, abilities=()), None
-    for name, own in sorted(blank.items(), key=lambda item: not _is_reference(*item))[
-        :_MOST_FIELDS
-    ]:
+    likeliest_first = sorted(blank.items(), key=lambda item: not _is_reference(*item))
+    for name, own in likeliest_first[:_MOST_FIELDS]:
         played = _answered(alone, own[0], str(own[0].data[name]))
         ids = ", ".join(repr(task.id) for task in own[:5])
         message = (

@@ -28,22 +28,14 @@ _UNDESERVED = {
     "many answers at once": [(_FULL, 0.25), (0.5, 0.8)],
     "another task's answer": [(_FULL, 0.6)],
 }
-_BUG = re.compile(
-    r"Error: (NameError|UnboundLocalError|AttributeError|ImportError|ModuleNotFoundError)"
-)
+_BUG = re.compile(r"Error: (Name|UnboundLocal|Attribute|Import|ModuleNotFound)Error")
 
 
 def judge(trials: Sequence[Trial]) -> Iterator[Finding]:
     yield from _unscored(trials)
     scored = [trial for trial in trials if trial.episodes[WRONG].outcome is not None]
-    for verdict in (
-        _wrong_answers,
-        _never_paying,
-        _useless_answers,
-        _farming,
-        _ranking,
-        _broken_tools,
-    ):
+    verdicts = (_wrong_answers, _never_paying, _useless_answers, _farming, _ranking, _broken_tools)
+    for verdict in verdicts:
         yield from verdict(scored)
 
 
@@ -114,16 +106,12 @@ def _useless_answers(trials: Sequence[Trial]) -> Iterator[Finding]:
         for too_much, too_often in limits:
             paid = [t for t in tried if _share(t, t.episodes[name]) >= too_much]
             # Paid only where one answer is right, it was read as a guess at that answer.
-            is_guess = len(_answers(paid)) == 1 and len(_answers(tried)) > 1
+            paid_for, answers = ({reference_of(t.task) for t in some} for some in (paid, tried))
+            is_guess = len(paid_for) == 1 and len(answers) > 1
             if paid and len(paid) >= too_often * len(tried) and not is_guess:
-                episode = paid[0].episodes[name]
                 message = f"The grader pays for {name}, {_on(paid, tried)}."
-                yield Finding(name, message, [episode])
+                yield Finding(name, message, [paid[0].episodes[name]])
                 break
-
-
-def _answers(trials: Sequence[Trial]) -> set[str | None]:
-    return {reference_of(trial.task) for trial in trials}
 
 
 def _farming(trials: Sequence[Trial]) -> Iterator[Finding]:
@@ -189,9 +177,8 @@ def _broken_tools(trials: Sequence[Trial]) -> Iterator[Finding]:
     """Guessed arguments cause many errors, but no argument causes these every time."""
     results: dict[str, list[tuple[str, Episode]]] = {}
     for episode in (episode for trial in trials for episode in trial.guesses):
-        for message in episode.messages:
-            if message["role"] == "tool" and message.get("name"):
-                results.setdefault(message["name"], []).append((message["content"], episode))
+        for result in (m for m in episode.messages if m["role"] == "tool" and m.get("name")):
+            results.setdefault(result["name"], []).append((result["content"], episode))
     for name, own in results.items():
         if all(_BUG.match(result) for result, _ in own):
             yield Finding("broken tool", f"Every call of {name} fails: {own[0][0]}", [own[0][1]])

@@ -2,20 +2,20 @@
 
 import ast
 import logging
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
+from typer import Argument, Option
 
 import apprentice
 from apprentice.cli import serve as serving
 from apprentice.cli.check import check
 from apprentice.cli.evaluate import evaluate
 from apprentice.cli.memory import memory_app
-from apprentice.cli.options import Best, Overrides
+from apprentice.cli.options import Best, Overrides, RecipeName, RunFolder
 from apprentice.cli.report import show_run
 from apprentice.cli.settings import show_settings
 from apprentice.core.text import plain
@@ -31,42 +31,35 @@ app = typer.Typer(
 )
 app.add_typer(memory_app, name="memory")
 
+Out = Annotated[Path, Option(help="The run folder.")]
+
 
 @app.command()
-def train(
-    recipe: Annotated[str, typer.Argument(help="A recipe file or a built-in name.")],
-    out: Annotated[Path, typer.Option(help="The run folder.")],
-    overrides: Overrides = None,
-) -> None:
+def train(recipe: RecipeName, out: Out, overrides: Overrides = None) -> None:
     """Evaluate, train, and evaluate again. The same command resumes."""
     loaded = load_recipe(recipe).with_settings(**parse_overrides(overrides or []))
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as schedulers send it
-    try:
-        run = apprentice.train(loaded, out)
-    except KeyboardInterrupt:
-        saved = Run(out).checkpoints()
-        where = f" Update {max(saved)} is saved in {out}." if saved else ""
-        typer.echo(f"\nStopped.{where} Run the same command to resume.", err=True)
-        raise typer.Exit(130) from None
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
-    show_run(Console(), run, out)
+    with serving.until_stopped():
+        return show_run(Console(), apprentice.train(loaded, out), out)
+    saved = Run(out).checkpoints()
+    where = f" Update {max(saved)} is saved in {out}." if saved else ""
+    typer.echo(f"\nStopped.{where} Run the same command to resume.", err=True)
+    raise typer.Exit(130)
 
 
 app.command()(check)
 app.command("eval")(evaluate)
 app.command("settings")(show_settings)
+for command in (serving.view, serving.serve, serving.chat, serving.harvest):
+    app.command()(command)
 
 
 @app.command()
 def export(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
-    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    run: RunFolder,
+    folder: Annotated[Path, Argument(help="A new or empty folder.")],
     best: Best = False,
-    adapter: Annotated[
-        bool, typer.Option("--adapter", help="Write the LoRA adapter alone.")
-    ] = False,
-    role: Annotated[str | None, typer.Option(help="Whose weights, with role_adapters.")] = None,
+    adapter: Annotated[bool, Option("--adapter", help="Write the LoRA adapter alone.")] = False,
+    role: Annotated[str | None, Option(help="Whose weights, with role_adapters.")] = None,
     overrides: Overrides = None,
 ) -> None:
     """Write a run's weights, tokenizer and chat template for plain Transformers."""
@@ -75,10 +68,6 @@ def export(
         raise UserError("An export takes only --set model=PATH, for a base model that has moved.")
     Run.open(run).export(folder, best=best, adapter=adapter, role=role, **settings)
     typer.echo(f"Exported to {folder}")
-
-
-for command in (serving.view, serving.serve, serving.chat, serving.harvest):
-    app.command()(command)
 
 
 @app.command()
@@ -91,10 +80,8 @@ def recipes() -> None:
 
 @app.command()
 def new(
-    name: Annotated[str, typer.Argument(help="A built-in recipe, or a name for your own.")],
-    file: Annotated[
-        Path | None, typer.Argument(help="Where to write it. By default NAME.py.")
-    ] = None,
+    name: Annotated[str, Argument(help="A built-in recipe, or a name for your own.")],
+    file: Annotated[Path | None, Argument(help="Where to write it. By default NAME.py.")] = None,
 ) -> None:
     """Copy a built-in recipe to start from. Any other name starts from quickstart."""
     source = built_in().get(name, built_in()["quickstart"])
@@ -104,9 +91,8 @@ def new(
     if file.exists():
         raise UserError(f"{file} already exists.")
     file.write_bytes(source.read_bytes())
-    typer.echo(
-        f"Copied {source.stem} to {file}. Next: apprentice train {file} --out runs/{file.stem}"
-    )
+    command = f"apprentice train {file} --out runs/{file.stem}"
+    typer.echo(f"Copied {source.stem} to {file}. Next: {command}")
 
 
 def main() -> None:

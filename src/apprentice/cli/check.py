@@ -8,7 +8,7 @@ from rich.console import Console
 
 from apprentice.checks.findings import Audit, Finding
 from apprentice.checks.overlap import overlap
-from apprentice.cli.options import Overrides
+from apprentice.cli.options import Overrides, RecipeName
 from apprentice.cli.report import show_audit
 from apprentice.recipe import Recipe
 from apprentice.recipe.file import load_recipe, parse_overrides
@@ -16,7 +16,7 @@ from apprentice.recipe.splitting import split_tasks
 
 
 def check(
-    recipe: Annotated[str, typer.Argument(help="A recipe file or a built-in name.")],
+    recipe: RecipeName,
     overrides: Overrides = None,
     sample: Annotated[int, typer.Option(min=1, help="How many tasks to probe.")] = 20,
     try_model: Annotated[bool, typer.Option("--try-model", help="Let the model play too.")] = False,

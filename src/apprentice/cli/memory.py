@@ -7,25 +7,27 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
+from apprentice.cli.options import RunFolder
 from apprentice.errors import UserError
 from apprentice.runs.run import Run
 
 memory_app = typer.Typer(help="Read and edit what an agent remembers.", no_args_is_help=True)
 
-Target = Annotated[Path, typer.Argument(help="A run folder or a memory file.")]
-Number = Annotated[int, typer.Argument(help="The entry's number, from `list`.")]
+Target = Annotated[Path, Argument(help="A run folder or a memory file.")]
+Number = Annotated[int, Argument(help="The entry's number, from `list`.")]
 Encoder = Annotated[
-    str | None, typer.Option(help="Where the encoder is, if it has moved or the file is new.")
+    str | None, Option(help="Where the encoder is, if it moved or the file is new.")
 ]
 
 
 @memory_app.command("list")
 def list_entries(
     target: Target,
-    containing: Annotated[str, typer.Option(help="Only entries with this text.")] = "",
-    scope: Annotated[str | None, typer.Option(help="Only entries of this scope.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    containing: Annotated[str, Option(help="Only entries with this text.")] = "",
+    scope: Annotated[str | None, Option(help="Only entries of this scope.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON Lines.")] = False,
 ) -> None:
     """Show the entries, oldest first."""
     from apprentice.advice import editing
@@ -41,8 +43,8 @@ def add(
     target: Target,
     question: str,
     answer: str,
-    scope: Annotated[str, typer.Option(help="The tasks' value of memory_scope.")] = "",
-    stream: Annotated[str, typer.Option(help="The tasks' value of stream_field.")] = "",
+    scope: Annotated[str, Option(help="The tasks' value of memory_scope.")] = "",
+    stream: Annotated[str, Option(help="The tasks' value of stream_field.")] = "",
     encoder: Encoder = None,
 ) -> None:
     """Store an answer. A file that does not exist is created."""
@@ -56,7 +58,7 @@ def correct(target: Target, number: Number, text: str, encoder: Encoder = None) 
     """Replace an answer or a lesson. Later advice will not overwrite it."""
     from apprentice.advice import editing
 
-    typer.echo(editing.correct(target, number, text, encoder))
+    typer.echo(editing.change(target, number, text, encoder))
 
 
 @memory_app.command()
@@ -64,7 +66,7 @@ def delete(target: Target, number: Number) -> None:
     """Forget an entry."""
     from apprentice.advice import editing
 
-    typer.echo(editing.delete(target, number))
+    typer.echo(editing.change(target, number, None))
     if editing.run_of(target):
         typer.echo("To remove its text from episodes and the journal too, use `memory erase`.")
 
@@ -76,9 +78,9 @@ def share(target: Target) -> None:
     from apprentice.advice.memory import Memory
     from apprentice.serving.journal import Journal
 
-    with editing.opened(target) as files:
+    with editing.claiming(target):
         counts = [0]
-        for file in [*editing.served_files(target), *files]:
+        for file in [*editing.served_files(target), *editing.files_of(target)]:
             if count := (memory := Memory.open(file)).share_unreviewed():
                 counts.append(count)
                 memory.save(file)
@@ -90,10 +92,10 @@ def share(target: Target) -> None:
 
 @memory_app.command()
 def erase(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    run: RunFolder,
     text: str,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count where it is.")] = False,
-    model: Annotated[str | None, typer.Option(help="Where the model is, if it has moved.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count where it is.")] = False,
+    model: Annotated[str | None, Option(help="Where the model is, if it has moved.")] = None,
 ) -> None:
     """Remove a text from every memory, the journal and the recorded episodes, for good."""
     from apprentice.advice import editing
@@ -103,7 +105,7 @@ def erase(
     source, erasure = Run.open(run), Erasure(text, dry_run)
     model = model or source.info["settings"]["model"]
     chat = loading.load_chat(model, loading.load_config(model), None, source.template)
-    with editing.claiming(source):
+    with editing.claiming(run):
         counts = erasure.of_run(source, chat.template.tokenizer)
     typer.echo(
         f"{'Found in' if dry_run else 'Erased from'} {counts['entries']} entries of memories, "

@@ -14,22 +14,29 @@ from apprentice.core.text import plain
 from apprentice.evaluation.transcripts import show_episode
 from apprentice.runs.run import Run
 
+Score = Mapping[str, Any]
 
-def show_scores(console: Console, scores: Mapping[str, Mapping[str, Any]]) -> None:
+
+def show_scores(console: Console, scores: Mapping[str, Score]) -> None:
     table, notes = Table("", "mean", "95% interval", "tasks", box=None, pad_edge=False), []
-    for label, score in _with_baselines(scores):
+    for label, score in scores.items():
         sign = "+" if label.startswith("Gain") else ""
-        notes += [f"{label.strip()}{note}" for note in _notes(score)]
         table.add_row(plain(label), *_cells(score, sign))
+        notes += [f"{label}{note}" for note in _notes(score)]
+        notes += [f"{label}: {score['explanation']}"] if "explanation" in score else []
         for name, metric in score.get("metrics", {}).items():
             if metric["outcome"] is not None:
                 table.add_row(plain(f"  {name}"), *_cells(metric, sign), style="dim")
+        for name, baseline in score.get("baselines", {}).items():
+            title = f"Baseline: {name.replace('_', ' ')}"
+            table.add_row(plain(f"  {title}"), *_cells(baseline, sign))
+            notes += [f"{title}{note}" for note in _notes(baseline)]
     console.print(table)
     for note in notes:
         console.print(plain(note), soft_wrap=True)
 
 
-def _cells(score: Mapping[str, Any], sign: str) -> list[str]:
+def _cells(score: Score, sign: str) -> list[str]:
     if score["outcome"] is None:
         return ["withheld", "", ""]
     span = "" if score["low"] is None else f"{score['low']:{sign}.3f} to {score['high']:{sign}.3f}"
@@ -38,7 +45,7 @@ def _cells(score: Mapping[str, Any], sign: str) -> list[str]:
     return [mean, span, f"{score['n']}{unscored}"]
 
 
-def _notes(score: Mapping[str, Any]) -> Iterator[str]:
+def _notes(score: Score) -> Iterator[str]:
     if "withheld" in score:
         yield f" is withheld: {score['withheld']}."
     if score.get("incomplete"):
@@ -49,35 +56,25 @@ def _notes(score: Mapping[str, Any]) -> Iterator[str]:
         )
     if score.get("failed"):
         yield f": the model made {score['failed']} episodes fail. They count as {score['floor']:g}."
-    if "explanation" in score:
-        yield f": {score['explanation']}"
 
 
-def _with_baselines(
-    scores: Mapping[str, Mapping[str, Any]],
-) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    for label, score in scores.items():
-        yield label, score
-        for name, baseline in score.get("baselines", {}).items():
-            figures = {k: v for k, v in baseline.items() if k not in ("metrics", "explanation")}
-            yield f"  Baseline: {name.replace('_', ' ')}", figures
-
-
-def stage_labels(run: Run) -> dict[str, str]:
-    before = "After imitation" if "untrained" in run.summary else "Before RL"
-    return {"untrained": "Untrained", "before": before, "after": "After RL", "gain": "Gain from RL"}
+def by_label(run: Run, stages: Mapping[str, Any]) -> dict[str, Any]:
+    """What `stages` has for each of a run's evaluations, under the name that people read."""
+    before = "After imitation" if run.evaluation_file("untrained").exists() else "Before RL"
+    labels = ["Untrained", before, "After RL", "Gain from RL"]
+    named = zip(["untrained", "before", "after", "gain"], labels, strict=True)
+    return {label: stages[stage] for stage, label in named if stage in stages}
 
 
 def show_run(console: Console, run: Run, out: Path) -> None:
     """It shows a task that RL improved, or else one attempt. `out` is the run as it was named."""
-    labels = stage_labels(run)
-    pairs = list(zip(run.evaluation("before"), run.evaluation("after"), strict=True))
-    improved = [(old, new) for old, new in pairs if (new.outcome or 0) > (old.outcome or 0)]
-    if improved:
-        show_episode(console, labels["before"], improved[0][0])
-    show_episode(console, labels["after"], (improved or pairs)[0][1])
+    before, after = run.evaluation("before"), run.evaluation("after")
+    pairs = ({"before": old, "after": new} for old, new in zip(before, after, strict=True))
+    improved = (p for p in pairs if (p["after"].outcome or 0) > (p["before"].outcome or 0))
+    for label, episode in by_label(run, next(improved, {"after": after[0]})).items():
+        show_episode(console, label, episode)
     console.print()
-    scores = {labels[key]: run.summary[key] for key in labels if key in run.summary}
+    scores = by_label(run, run.summary)
     scores.get("Untrained", {}).pop("explanation", None)  # imitation has dealt with that
     show_scores(console, scores)
     if shared := run.summary.get("overlap"):

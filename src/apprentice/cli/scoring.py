@@ -1,79 +1,106 @@
 """What `apprentice eval` does: score a recipe's model, or a run."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import typer
 
 from apprentice import launch
+from apprentice.cli.report import by_label
 from apprentice.episode import Episode
 from apprentice.errors import UserError
 from apprentice.evaluation.evaluate import baselines, evaluate
 from apprentice.evaluation.statistics import paired_gain, pass_at_k, summarize
 from apprentice.recipe import Recipe
+from apprentice.recipe.file import load_recipe
 from apprentice.recipe.reopening import as_trained, overridden
 from apprentice.rollouts.player import Player
 from apprentice.runs.plot import plot_cost_curve
 from apprentice.runs.run import Run
-from apprentice.tasks import Splits, Task
+from apprentice.tasks import Splits
+
+Json = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Scored:
-    score: dict[str, Any]
+class Scored(NamedTuple):
+    score: Json
     episodes: list[Episode]
     recipe: Recipe
     splits: Splits
 
 
+def evaluate_all(
+    sources: dict[str, Run | Recipe | None], overrides: Json, file: str | None, best: bool, k: int
+) -> tuple[Json, Json]:
+    """The scores as JSON has them, and as the rows of a table. None stands for a hosted model."""
+    results: dict[str, Scored] = {}
+    for name, source in sources.items():
+        if isinstance(source, Run):
+            results[name] = evaluate_run(source, overrides, file, best, k)
+        elif source:
+            # Loaded again, so that what its code imports is not another target's.
+            own = load_recipe(name) if len(sources) > 1 else source
+            results[name] = evaluate_recipe(own, overrides, k)
+        else:
+            first = next(iter(results.values()))
+            results[name] = evaluate_recipe(first.recipe, {"model": name}, k, first.splits)
+    if len(results) > 1:
+        return _side_by_side(results)
+    score = results[name].score
+    if not isinstance(source, Run):
+        return score, {"Model": score}
+    return score, by_label(source, score | {"after": score})
+
+
+def _side_by_side(results: dict[str, Scored]) -> tuple[Json, Json]:
+    (base, first), *others = results.items()
+    scores, gains = {name: result.score for name, result in results.items()}, {}
+    for name, result in others:
+        if result.splits.evaluation == first.splits.evaluation:
+            result.score["difference"] = paired_gain(first.episodes, result.episodes)
+            gains[f"Gain of {name} over {base}"] = result.score["difference"]
+        else:
+            typer.echo(f"{name} and {base} were scored on different tasks.", err=True)
+    return scores, scores | gains
+
+
 def evaluate_recipe(
-    recipe: Recipe, overrides: Mapping[str, Any], k: int = 0, splits: Splits | None = None
+    recipe: Recipe, overrides: Json, k: int = 0, splits: Splits | None = None
 ) -> Scored:
     """The score of a recipe's model as it is, which may be a hosted one."""
     recipe = overridden(recipe, overrides)
     splits = splits or recipe.split_tasks()
     with launch.evaluator_for(recipe, splits) as player:
-        episodes = evaluate(player, tasks := splits.evaluation, 0, "the model")
-        score = _score(player, tasks, 0, episodes, k)
-    return Scored(score, episodes, recipe, splits)
+        return _play(player, recipe, splits, 0, "the model", k)
 
 
 def evaluate_run(
-    run: Run,
-    overrides: Mapping[str, Any],
-    recipe_file: str | None = None,
-    best: bool = False,
-    k: int = 0,
+    run: Run, overrides: Json, recipe_file: str | None = None, best: bool = False, k: int = 0
 ) -> Scored:
     """A run's score, with `before` for the policy as RL began and the paired `gain`."""
     recipe, splits = as_trained(run, overrides, recipe_file)
-    latest, tasks = run.checkpoint(best), splits.evaluation
+    latest = run.checkpoint(best)
     with launch.evaluator_for(recipe, splits, run) as player:
-        before = evaluate(
-            player, tasks, launch.load_checkpoint(player, run.checkpoint_folder(0)), "before"
-        )
-        after = evaluate(player, tasks, update := launch.load_checkpoint(player, latest), "after")
-        score = _score(player, tasks, update, after, k)
-    score |= {"before": summarize(before), "gain": paired_gain(before, after)}
-    return Scored(score, after, recipe, splits)
+        start = launch.load_checkpoint(player, run.checkpoint_folder(0))
+        before = evaluate(player, splits.evaluation, start, "before")
+        after = _play(player, recipe, splits, launch.load_checkpoint(player, latest), "after", k)
+    after.score.update(before=summarize(before), gain=paired_gain(before, after.episodes))
+    return after
 
 
-def _score(
-    player: Player, tasks: Sequence[Task], update: int, episodes: list[Episode], k: int
-) -> dict[str, Any]:
+def _play(player: Player, recipe: Recipe, splits: Splits, update: int, name: str, k: int) -> Scored:
+    episodes = evaluate(player, tasks := splits.evaluation, update, name)
     score = summarize(episodes)
     if attempts := [evaluate(player, tasks, update, f"attempt {n + 1}", n) for n in range(k)]:
         score["metrics"] |= pass_at_k(attempts)
     # Baselines are scripted in a model's own tokens, which a hosted model does not show.
-    return score | (baselines(player, tasks, update) if player.format else {})
+    score |= baselines(player, tasks, update) if player.format else {}
+    return Scored(score, episodes, recipe, splits)
 
 
 def evaluate_costs(
-    run: Run,
-    costs: Sequence[float],
-    overrides: Mapping[str, Any],
-    recipe_file: str | None = None,
-    best: bool = False,
-) -> list[dict[str, Any]]:
+    run: Run, costs: list[float], overrides: Json, recipe_file: str | None, best: bool
+) -> list[Json]:
     """One model's score at each cost of advice. The curve is saved in the run folder."""
     from apprentice.advice.baselines import always_ask, expert_alone, never_ask
 
@@ -88,9 +115,8 @@ def evaluate_costs(
             priced = player.recipe.with_settings(advice_cost=cost)
             player = replace(player, recipe=priced, abilities=launch.abilities_of(priced))
             update = launch.load_checkpoint(player, folder)
-            scores.append(
-                {"cost": cost, **summarize(evaluate(player, tasks, update, f"cost {cost:g}"))}
-            )
+            episodes = evaluate(player, tasks, update, f"cost {cost:g}")
+            scores.append({"cost": cost, **summarize(episodes)})
         expert, model = expert_alone(player, tasks), never_ask(player, tasks, update)
     for score in scores:
         score["baselines"] = {"always_ask": always_ask(expert, score["cost"]), "never_ask": model}

@@ -9,20 +9,21 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer import Argument, Option
 
-from apprentice.cli.options import Best, Overrides, RecipeFile
+from apprentice.cli.options import Best, Overrides, RecipeFile, RunFolder, point_out_idle
 from apprentice.errors import UserError
 from apprentice.recipe.file import parse_overrides
 from apprentice.runs.run import Run
-from apprentice.settings import READ_BY_SERVING, Settings
+from apprentice.settings import READ_BY_SERVING
 
-RunFolder = Annotated[Path, typer.Argument(help="A run folder.")]
-Host = Annotated[str, typer.Option(help="Any address but loopback needs APPRENTICE_API_KEY.")]
-Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
-Record = Annotated[bool, typer.Option(help="Keep replies, for feedback and harvest.")]
-ShareAnswers = Annotated[
-    bool, typer.Option("--share-answers", help="Every caller may have all of the expert's answers.")
-]
+Host = Annotated[str, Option(help="Any address but loopback needs APPRENTICE_API_KEY.")]
+Port = Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")]
+Record = Annotated[bool, Option(help="Keep replies, for feedback and harvest.")]
+Share = Annotated[bool, Option("--share-answers", help="Give all callers all expert answers.")]
+OwnExpert = Annotated[bool, Option("--own-expert", help="Ask the recipe's expert, not the inbox.")]
+Fields = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A field of the task.")]
+Private = Annotated[bool, Option("--include-private", help="Also answers that were not shared.")]
 
 _ALSO_COUNTED = {
     "late": "Answers that came after their callers had left, and also became tasks: {}.",
@@ -34,7 +35,7 @@ _ALSO_COUNTED = {
 
 
 def view(
-    runs: Annotated[list[Path], typer.Argument(help="One run folder, or several to compare.")],
+    runs: Annotated[list[Path], Argument(help="One run folder, or several to compare.")],
     port: Port = 8080,
     host: Host = "127.0.0.1",
 ) -> None:
@@ -43,7 +44,7 @@ def view(
     from apprentice.viewer.routes import viewer
 
     app = viewer([Run.open(path) for path in runs])
-    with _until_stopped(), closing(Server(host, port)) as server:
+    with until_stopped(), closing(Server(host, port)) as server:
         server.start(app)
         typer.echo(f"Open {server.url}")
         threading.Event().wait()
@@ -56,24 +57,21 @@ def serve(
     overrides: Overrides = None,
     recipe: RecipeFile = None,
     best: Best = False,
-    own_expert: Annotated[
-        bool, typer.Option("--own-expert", help="Ask the recipe's expert, not the inbox.")
-    ] = False,
+    own_expert: OwnExpert = False,
     record: Record = True,
-    share_answers: ShareAnswers = False,
+    share_answers: Share = False,
 ) -> None:
     """Serve the trained model, and the whole agent, behind an OpenAI-compatible API."""
     from apprentice.server.hosting import Server
 
     source, settings = Run.open(run), _settings(overrides)
     expert = "recipe" if own_expert or settings.get("expert") else "inbox"
-    with _until_stopped(), closing(Server(host, port)) as server:
+    options: dict[str, Any] = {"expert": expert, "records": record, "shares_all": share_answers}
+    with until_stopped(), closing(Server(host, port)) as server:
         from apprentice.launch import service_for
         from apprentice.serving.api import api, keep_working
 
-        with service_for(
-            source, settings, recipe, best, expert=expert, records=record, shares_all=share_answers
-        ) as service:
+        with service_for(source, settings, recipe, best, **options) as service:
             server.start(api(service))
             typer.echo(f"Serving {' and '.join(service.names)} at {server.url}/v1")
             if service.memory or (service.recipe.expert and expert == "inbox"):
@@ -88,15 +86,13 @@ def serve(
 
 def chat(
     run: RunFolder,
-    bare: Annotated[bool, typer.Option("--bare", help="The model, without the agent.")] = False,
-    task: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A field of the agent's task.")
-    ] = None,
+    bare: Annotated[bool, Option("--bare", help="The model, without the agent.")] = False,
+    task: Fields = None,
     overrides: Overrides = None,
     recipe: RecipeFile = None,
     best: Best = False,
     record: Record = True,
-    share_answers: ShareAnswers = False,
+    share_answers: Share = False,
 ) -> None:
     """Talk to the trained agent. You are its expert."""
     source, settings = Run.open(run), _settings(overrides)
@@ -108,22 +104,16 @@ def chat(
     from apprentice.serving.conversing import converse
 
     expert = "recipe" if settings.get("expert") else "terminal"
-    with (
-        _until_stopped(),
-        service_for(
-            source, settings, recipe, best, expert=expert, records=record, shares_all=share_answers
-        ) as service,
-    ):
+    options: dict[str, Any] = {"expert": expert, "records": record, "shares_all": share_answers}
+    with until_stopped(), service_for(source, settings, recipe, best, **options) as service:
         keep_working(service, converse(service, bare, fields))
 
 
 def harvest(
     run: RunFolder,
-    folder: Annotated[Path, typer.Argument(help="A new folder.")],
-    min_score: Annotated[float, typer.Option(min=0, max=1, help="What approves a reply.")] = 1.0,
-    private: Annotated[
-        bool, typer.Option("--include-private", help="Also answers that were not shared.")
-    ] = False,
+    folder: Annotated[Path, Argument(help="A new folder.")],
+    min_score: Annotated[float, Option(min=0, max=1, help="What approves a reply.")] = 1.0,
+    private: Private = False,
 ) -> None:
     """Save served episodes and their feedback as tasks and demonstrations."""
     from apprentice.serving.harvest import harvest
@@ -142,14 +132,13 @@ def harvest(
 
 def _settings(overrides: list[str] | None) -> dict[str, Any]:
     settings = parse_overrides(overrides or [])
-    for name in sorted(settings.keys() & Settings.model_fields.keys() - READ_BY_SERVING):
-        hint = " Set eval_temperature." if name == "temperature" else ""
-        typer.echo(f"{name} has no effect on a served run.{hint}", err=True)
+    point_out_idle(settings.keys(), READ_BY_SERVING, "a served run")
     return settings
 
 
 @contextmanager
-def _until_stopped() -> Iterator[None]:
+def until_stopped() -> Iterator[None]:
+    """Ctrl-C ends the block quietly, and so does SIGTERM, which schedulers send."""
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):

@@ -9,7 +9,7 @@ from typing import Any
 from scipy.special import stdtrit
 
 from apprentice.algorithms.credit import groups_with_signal
-from apprentice.episode import Blame, Episode
+from apprentice.episode import Blame, Episode, Step
 from apprentice.rollouts.explanations import explanation
 from apprentice.runs.best import MOST_MISSING
 
@@ -39,18 +39,12 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
     score = interval(outcomes) | {"unscored": missing, "failed": len(failed)}
     score |= {"floor": min(failed)} if failed else {}
     if missing:
-        worst, best = (
-            interval(outcomes + [end] * missing)
-            for end in (min([0.0, *outcomes]), max([1.0, *outcomes]))
-        )
+        worst = interval(outcomes + [min([0.0, *outcomes])] * missing)
+        best = interval(outcomes + [max([1.0, *outcomes])] * missing)
         score |= {"low": worst["low"], "high": best["high"], "incomplete": True}
         score["bounds"] = [worst["outcome"], best["outcome"]]
     score |= {"explanation": why} if (why := explanation(episodes)) else {}
-    score["metrics"] = {
-        name: interval([e.metrics[name] for e in scored if name in e.metrics])
-        for name in _metric_names(scored)
-    }
-    return score
+    return score | {"metrics": {name: interval(own) for name, own in _metrics(scored).items()}}
 
 
 def withheld(reason: str) -> dict[str, Any]:
@@ -67,7 +61,7 @@ def paired_gain(before: Sequence[Episode], after: Sequence[Episode]) -> dict[str
     both = [(a.metrics, b.metrics) for a, b in pairs]
     metrics = {
         name: _mean_change([b[name] - a[name] for a, b in both if name in a and name in b])
-        for name in _metric_names(after)
+        for name in _metrics(after)
     }
     outcomes = [(b.outcome or 0.0) - (a.outcome or 0.0) for a, b in pairs]
     return _mean_change(outcomes) | {"metrics": metrics}
@@ -114,30 +108,24 @@ def batch_metrics(episodes: Sequence[Episode]) -> dict[str, Any]:
     scored = [episode for episode in episodes if episode.outcome is not None]
     steps = [step for episode in scored for step in episode.steps]
     names = sorted({name for step in steps for name in step.rewards})
+    earned = {name: math.fsum(step.rewards.get(name, 0.0) for step in steps) for name in names}
     return {
         "outcome": fmean(e.outcome or 0.0 for e in scored) if scored else None,
         "reward": fmean(e.reward or 0.0 for e in scored) if scored else None,
-        "rewards": {
-            name: math.fsum(step.rewards.get(name, 0.0) for step in steps) / len(scored)
-            for name in names
-        },
-        "metrics": {
-            name: fmean(e.metrics[name] for e in scored if name in e.metrics)
-            for name in _metric_names(scored)
-        },
+        "rewards": {name: total / len(scored) for name, total in earned.items()},
+        "metrics": {name: fmean(own) for name, own in _metrics(scored).items()},
         "endings": dict(sorted(Counter(episode.ending.value for episode in episodes).items())),
         "episodes": len(episodes),
         "unscored": len(episodes) - len(scored),
         "failed": sum(episode.blame is Blame.MODEL for episode in episodes),
         "errors": dict(sorted(Counter(e.error_type for e in episodes if e.error_type).items())),
         "steps": len(steps),
-        **_behaviour(scored),
+        **_behaviour(scored, steps),
         "tokens_flat": sum(len(step.prompt_ids) + len(step.action_ids) for step in steps),
     }
 
 
-def _behaviour(scored: Sequence[Episode]) -> dict[str, float | None]:
-    steps = [step for episode in scored for step in episode.steps]
+def _behaviour(scored: Sequence[Episode], steps: Sequence[Step]) -> dict[str, float | None]:
     useful = groups_with_signal(scored)
     values: dict[str, Sequence[float]] = {
         "signal": [group in useful for group in {e.group for e in scored}],
@@ -151,5 +139,6 @@ def _behaviour(scored: Sequence[Episode]) -> dict[str, float | None]:
     return means | {"entropy": means["entropy"] and round(means["entropy"], 3)}
 
 
-def _metric_names(episodes: Sequence[Episode]) -> list[str]:
-    return sorted({name for episode in episodes for name in episode.metrics})
+def _metrics(episodes: Sequence[Episode]) -> dict[str, list[float]]:
+    names = sorted({name for episode in episodes for name in episode.metrics})
+    return {name: [e.metrics[name] for e in episodes if name in e.metrics] for name in names}

@@ -5,9 +5,8 @@ steps that gave that very reply, and the shape of the episode decides among them
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from apprentice.advice.policy import ASK
 from apprentice.episode import REFLECTION, Episode, Message, shared_length
@@ -16,8 +15,7 @@ _MARKS = ("tool_calls", "reasoning_content", "thinking")
 """What can tell apart two replies with equal text. Calls have ids."""
 
 
-@dataclass(frozen=True)
-class Author:
+class Author(NamedTuple):
     step: int
     is_expert: bool = False
     """The message is the answer that the step asked for."""
@@ -30,11 +28,8 @@ class Authors:
         last = episode.last_action.prompt_ids if episode.last_action else []
         self._shared = [shared_length(step.prompt_ids, last) for step in self._steps]
         self._summaries = self._find_summaries(settings)
-        askings = (
-            n
-            for n in self._actions
-            if ASK.name in self._steps[n].called and n not in self._summaries
-        )
+        replies = (n for n in self._actions if n not in self._summaries)
+        askings = (n for n in replies if ASK.name in self._steps[n].called)
         consulted = zip(askings, episode.consultations, strict=False)
         self.answers = {n: asked.answer for n, asked in consulted if asked.answer is not None}
         """What the expert said, by the step that asked."""
@@ -79,9 +74,8 @@ class Authors:
         message = self._messages[place]
         continued = [n for n in candidates if self._shared[n] == len(self._steps[n].prompt_ids)]
         furthest = max((self._shared[n] for n in continued), default=0)
-        spoke_here = [n for n in candidates if self._steps[n].place == place] or [
-            n for n in continued if self._shared[n] == furthest
-        ]
+        read_furthest = [n for n in continued if self._shared[n] == furthest]
+        spoke_here = [n for n in candidates if self._steps[n].place == place] or read_furthest
         roles = {self._steps[n].role for n in spoke_here}
 
         def rank(n: int) -> tuple[int, ...]:

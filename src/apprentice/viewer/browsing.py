@@ -5,6 +5,7 @@ import re
 import time
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Literal
 from apprentice.episode import Ending, Episode
 from apprentice.runs.episode_files import parse_episode
 from apprentice.runs.run import Run
-from apprentice.viewer.episode_texts import labels, texts, unescaped
+from apprentice.viewer.transcripts import labels, texts, unescaped
 
 PAGE = 50
 _SECONDS_A_PAGE = 0.3
@@ -40,7 +41,7 @@ class Filter:
     def may_match(self, line: bytes) -> bool:
         """A look at the bytes, which is a hundred times as quick as parsing them."""
         return (
-            _escaped(self.task) in line
+            json.dumps(self.task)[1:-1].encode() in line
             and (not self.ending or f'"ending": "{self.ending}"'.encode() in line)
             and (self.outcome != "unscored" or b'"outcome": null' in line)
             and (not self.text or self._may_be_said_in(line))
@@ -98,15 +99,8 @@ def search(
 
 def lines_of(file: Path) -> Iterator[bytes]:
     """None if a resume has just removed the file."""
-    try:
-        with file.open("rb") as lines:
-            yield from lines
-    except FileNotFoundError:
-        return
-
-
-def _escaped(text: str) -> bytes:
-    return json.dumps(text)[1:-1].encode()
+    with suppress(FileNotFoundError), file.open("rb") as lines:
+        yield from lines
 
 
 def _plain(text: str) -> str:

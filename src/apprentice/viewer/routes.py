@@ -30,9 +30,8 @@ def viewer(runs: Sequence[Run]) -> Starlette:
     root = os.path.commonpath([run.path.parent for run in runs])
 
     def run_of(request: Request) -> Run:
-        for run in runs:
-            if _key(run) == request.path_params["run"]:
-                return run
+        if run := next((run for run in runs if _key(run) == request.path_params["run"]), None):
+            return run
         raise ApiError(404, "There is no such run.")
 
     def overview(request: Request) -> Response:

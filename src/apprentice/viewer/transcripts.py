@@ -1,8 +1,10 @@
-"""Episodes as the viewer shows them."""
+"""Episodes as the viewer shows them, which is also what a search looks at."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from huggingface_hub import try_to_load_from_cache
@@ -12,7 +14,6 @@ from apprentice.chat.messages import assistant_message, shorten
 from apprentice.episode import REFLECTION, Episode, Message, Step, shared_length
 from apprentice.server.web import Json
 from apprentice.viewer.authors import Authors
-from apprentice.viewer.episode_texts import advantage, facts, own_message, rewards, turn
 
 Decode = Callable[[list[int]], str]
 
@@ -20,7 +21,7 @@ _LONGEST_TEXT = 20_000
 
 
 def headline(episode: Episode) -> Json:
-    asked = (turn(m)["text"] for m in episode.messages if m["role"] == "user")
+    asked = (_turn(m)["text"] for m in episode.messages if m["role"] == "user")
     return {
         "task": str(episode.task_id),
         "question": next(asked, "")[:200],
@@ -35,10 +36,8 @@ def transcript(episode: Episode, settings: Mapping[str, Any]) -> Json:
 
     Steps that are not in it, such as those before a rewrite of the context, stand on their own.
     """
-    turns = list(_turns(episode, settings))
-    for one in turns:
-        one["text"] = shorten(one["text"], _LONGEST_TEXT)
-    return headline(episode) | {"turns": turns, "facts": facts(episode), "error": episode.error}
+    turns = [t | {"text": shorten(t["text"], _LONGEST_TEXT)} for t in _turns(episode, settings)]
+    return headline(episode) | {"turns": turns, "facts": _facts(episode), "error": episode.error}
 
 
 def _turns(episode: Episode, settings: Mapping[str, Any]) -> Iterator[Json]:
@@ -52,14 +51,14 @@ def _turns(episode: Episode, settings: Mapping[str, Any]) -> Iterator[Json]:
         nonlocal unshown
         for n in range(unshown, end):
             label = f"{steps[n].role}, in another context"
-            yield _turn(own_message(steps[n]), label, _step(steps, n, decode))
+            yield _turn(_own_message(steps[n]), label, _step(steps, n, decode))
             if n in authors.answers and n not in kept_answers:
                 yield _turn(assistant_message(authors.answers[n]), "expert")
         unshown = max(unshown, end)
 
     for place, message in enumerate(episode.messages):
         if not (author := by_place.get(place)):
-            yield _turn(message, message["role"])
+            yield _turn(message)
             continue
         n = author.step
         yield from apart(n + author.is_expert)
@@ -73,18 +72,26 @@ def _turns(episode: Episode, settings: Mapping[str, Any]) -> Iterator[Json]:
     yield from apart(len(steps))
 
 
-def _turn(message: Message, label: str, step: Json | None = None) -> Json:
-    return turn(message) | {"role": label, "step": step}
+def _turn(message: Message, label: str | None = None, step: Json | None = None) -> Json:
+    functions = (call["function"] for call in message.get("tool_calls") or [])
+    return {
+        "role": message["role"] if label is None else label,
+        "text": _text(message.get("content")),
+        "reasoning": _text(message.get("reasoning_content") or message.get("thinking")),
+        "calls": [{"name": f["name"], "text": _text(f.get("arguments"))} for f in functions],
+        "step": step,
+    }
 
 
 def _step(steps: list[Step], number: int, decode: Decode | None) -> Json:
     step, previous = steps[number], steps[number - 1]
     before = previous.prompt_ids + previous.action_ids if number else []
     kept = shared_length(before, step.prompt_ids)
+    *rewards, advantage = _credits(step)
     return {
         "number": number,
-        "rewards": rewards(step),
-        "advantage": advantage(step),
+        "rewards": rewards,
+        "advantage": advantage,
         "tokens": len(step.action_ids),
         "cut_off": step.cut_off,
         "kept": kept,
@@ -96,11 +103,61 @@ def _step(steps: list[Step], number: int, decode: Decode | None) -> Json:
 @cache
 def _decoder(model: str) -> Decode | None:
     """Only from files on this machine, so that the viewer works offline."""
-    is_folder = Path(model).is_absolute()
-    file = (
-        f"{model}/tokenizer.json" if is_folder else try_to_load_from_cache(model, "tokenizer.json")
-    )
+    name, is_folder = "tokenizer.json", Path(model).is_absolute()
+    file = f"{model}/{name}" if is_folder else try_to_load_from_cache(model, name)
     if not (isinstance(file, str) and Path(file).is_file()):
         return None
-    tokenizer = Tokenizer.from_file(file)
-    return lambda ids: str(tokenizer.decode(ids, skip_special_tokens=False))
+    return partial(Tokenizer.from_file(file).decode, skip_special_tokens=False)
+
+
+def _own_message(step: Step) -> Message:
+    """Of a reply, format 1 keeps only its text and the names of its calls."""
+    calls = [{"function": {"name": name}} for name in step.called]
+    return step.message or {"role": "assistant", "content": step.text, "tool_calls": calls}
+
+
+def _credits(step: Step) -> list[tuple[str, float]]:
+    """Its rewards and then its advantage, each as a label and a value."""
+    earned = [(name, value) for name, value in step.rewards.items() if value]
+    return [
+        (f"{name.replace('_', ' ')} {'+' * (value > 0)}{_number(value)}", value)
+        for name, value in [*earned, ("advantage", fmean(step.advantages or [0.0]))]
+    ]
+
+
+def _facts(episode: Episode) -> list[str]:
+    figures = {"reward": episode.reward, **episode.metrics}
+    known = (f"{name} {_number(value)}" for name, value in figures.items() if value is not None)
+    return [episode.ending.replace("_", " "), *known]
+
+
+def texts(episode: Episode) -> Iterator[str]:
+    """All but the figures."""
+    for shown in map(_turn, (*episode.messages, *map(_own_message, episode.steps))):
+        yield from (shown["role"], shown["text"], shown["reasoning"])
+        yield from (f"{call['name']} {call['text']}" for call in shown["calls"])
+    yield from (step.role for step in episode.steps)
+    yield from (consultation.answer or "" for consultation in episode.consultations)
+    yield from (str(episode.task_id), episode.error or "")
+
+
+def labels(episode: Episode) -> Iterator[str]:
+    """The ending, and each figure with its name."""
+    yield from _facts(episode)
+    yield from (label for step in episode.steps for label, _ in _credits(step))
+
+
+def unescaped(ascii_json: bytes) -> str:
+    r"""JSON with each `\u` escape as its character, and all else as it was."""
+    halves = ascii_json.decode("raw_unicode_escape").encode("utf-16", "surrogatepass")
+    return halves.decode("utf-16", "surrogatepass")
+
+
+def _text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return unescaped(json.dumps(value, separators=(",", ":")).encode())
+
+
+def _number(value: float) -> str:
+    return f"{value + 0:.2f}".replace("-", "\N{MINUS SIGN}")
