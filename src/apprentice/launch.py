@@ -44,7 +44,7 @@ from apprentice.tasks.order import training_order
 from apprentice.tasks.streams import label
 from apprentice.training.objectives import Objective, PolicyGradient
 from apprentice.training.student import Student, WeightSync
-from apprentice.training.trainer import Record, Trainer, start_from_earlier_run
+from apprentice.training.trainer import RunDescription, Trainer, start_from_earlier_run
 
 if TYPE_CHECKING:
     from apprentice.serving.service import Service
@@ -85,7 +85,7 @@ def train(recipe: Recipe, out: Path) -> Run:
         for caution in trainer.recipe.cautions():
             log.warning(caution)
         check_destination(out, info)  # another process may have written while the model loaded
-        return trainer.train(run, Record(info, sides, shared))
+        return trainer.train(run, RunDescription(info, sides, shared))
 
 
 @contextmanager
@@ -113,10 +113,12 @@ def trainer_for(
             from apprentice.cluster.placing import launched
             from apprentice.cluster.shipping import Builders
 
-            builders = Builders(without_model, backend_apart, student_for)
+            builders = Builders(without_model, separate_backend, student_for)
             cluster = stack.enter_context(launched(recipe, player, template, builders))
         is_remote = recipe.rollout_actors > 0
-        player = cluster.player() if is_remote else replace(player, backend=backend_apart(player))
+        player = (
+            cluster.player() if is_remote else replace(player, backend=separate_backend(player))
+        )
         stack.callback(player.close)
         player.context.check()
         student = cluster.student() if recipe.learns_on_ray else student_for(player)
@@ -243,7 +245,7 @@ def at_its_start(player: Player) -> Player:
     return player
 
 
-def backend_apart(player: Player) -> Backend:
+def separate_backend(player: Player) -> Backend:
     """One that does not share the student's weights."""
     recipe, chat = player.recipe, player.chat
     if recipe.vllm_url:

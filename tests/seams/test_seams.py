@@ -21,7 +21,7 @@ import apprentice
 from apprentice import Episode, Recipe, UserError
 from apprentice.cli.scoring import evaluate_run
 from apprentice.rewards import Judge
-from apprentice.training.objectives import Advantages, PolicyGradient, Reference
+from apprentice.training.objectives import Advantages, Objective, PolicyGradient, Reference
 from apprentice.training.student import Student
 
 PACKAGE = Path(apprentice.__file__).parent
@@ -158,4 +158,11 @@ def test_a_run_keeps_its_objective(recipe, out):
 
 def test_an_annotator_that_is_named_twice_runs_once(recipe):
     own = type("Own", (PolicyGradient,), {"annotators": (Reference,)})
-    assert own(recipe.with_settings(kl_weight=0.1), 1).annotators == [Reference, Advantages]
+    student = Student(recipe.with_settings(kl_weight=0.1, objective=own), tiny.model(), 100)
+    student.begin(None, 1)
+    assert [*map(type, student.annotators)] == [Reference, Advantages]
+
+
+def test_an_own_objective_finds_advantages_without_asking(recipe, out):
+    own = type("Own", (Objective,), {"loss": lambda _, a: -a.advantages * a.logprobs})
+    assert apprentice.train(recipe.with_settings(objective=own), out).metrics[0]["grad_norm"] > 0

@@ -160,3 +160,10 @@ def test_harvest_leaves_out_what_was_replaced_or_deleted(helper, command, tmp_pa
     command("memory", "delete", helper.served_memory_file, late.id)
     said, tasks, _ = harvested(command, helper, tmp_path / "next", "--include-private")
     assert pairs(tasks) == [("green", "grass")] and "deleted their answers: 4" in said
+
+
+def test_a_served_task_is_read_in_any_letter_case_as_its_table_was(recipe_file, out):
+    source = recipe_file.read_text().replace('task["question"]', 'task["Question"]')
+    recipe_file.write_text(source.replace('"question":', '"Question":'))
+    with served(apprentice.train(apprentice.load_recipe(recipe_file), out)) as (url, _):
+        assert ask(url, "Double 2.")[0] == 200

@@ -40,7 +40,6 @@ CAUTIONED = {
     "memory": (True, {}, "no expert or start_memory fills it", {"start_from": "run"}),
     "memory_bonus": (0.2, {"memory": True, "start_memory": "run"}, NO_EXPERT, ADVISED),
     "reflection": (False, {}, NO_MEMORY, ADVISED),
-    "question_field": ("prompt", {}, NO_MEMORY, ADVISED),
     "memory_scope": ("customer", {}, NO_MEMORY, ADVISED),
     "share_lessons": (True, {}, NO_MEMORY, ADVISED),
     "memory_entries": (2, {}, NO_MEMORY, ADVISED),

@@ -140,3 +140,12 @@ def test_a_data_frame_gives_tasks_and_half_an_emoji_names_its_task():
     )
     with pytest.raises(UserError, match="Task 'odd'"):
         split([{"id": "odd", "question": "Hi \ud83d"}, {}])
+
+
+def test_a_repeated_question_stays_on_one_side_whatever_else_its_rows_hold():
+    tickets = [task | {"ticket": n, "date": n % 7} for n, task in enumerate(questions(100) * 3)]
+    splits = split(tickets, eval_every=1)
+    assert not asked(splits.train) & asked(splits.evaluation + splits.validation)
+    # A question that most tasks share is not what tells them apart.
+    passages = [{"question": f"Is it {n % 2}?", "passage": n} for n in range(300)]
+    assert 15 < len(split(passages).evaluation) < 45

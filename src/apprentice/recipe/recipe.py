@@ -69,9 +69,9 @@ class TasksAndCode(Group):
     demonstrations: Annotated[Sources | None, Mark.SOURCE] = None
     """Files of conversations, for the model to imitate before RL."""
     advantage: Annotated[Callable[..., Any] | None, Mark.CODE] = None
-    """A function `(group, settings)` that replaces the [algorithm](algorithms.md)'s advantages."""
+    """A function `(group, settings)` that replaces the algorithm's advantages."""
     loss: Annotated[Callable[..., Any] | None, Mark.CODE] = None
-    """A function `(actions, settings)` that replaces the [algorithm](algorithms.md)'s loss."""
+    """A function `(actions, settings)` that replaces the algorithm's loss."""
     objective: Annotated[Callable[..., Any] | None, Mark.CODE] = None
     """A subclass of `Objective`, which replaces the whole objective of RL. See
     [Contributing](contributing.md)."""

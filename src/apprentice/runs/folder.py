@@ -131,7 +131,7 @@ class RunFolder:
     def checkpoint(self, best: bool = False) -> Path:
         """The folder of the latest checkpoint whose weights are whole, or of the best."""
         if not (saved := self.checkpoints()):
-            raise UserError(f"{self.path} has no checkpoint yet.")
+            raise UserError(f"{self.path} has no checkpoint yet: its training has not reached RL.")
         if best:
             if (update := self.best_update()) is None:
                 cause = "train with eval_every to get one"

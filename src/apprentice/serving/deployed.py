@@ -26,6 +26,7 @@ from apprentice.errors import BrokenReference
 from apprentice.recipe import Recipe
 from apprentice.rewards.references import Placeholder
 from apprentice.serving.answers import Replies
+from apprentice.tasks.records import Row
 
 _REFERENCE = re.compile(
     r"((correct|expected|final|gold|reference|true)_)?(answer|label|solution)s?"
@@ -130,7 +131,7 @@ async def _step(
         return Transition(env.messages, terminated=not reply.calls)
 
 
-class _Fields(dict[str, Any]):
+class _Fields(Row):
     def __init__(self, task: dict[str, Any], deployed: Deployed):
         super().__init__(deepcopy(task))
         self._deployed = deployed

@@ -239,7 +239,7 @@ def _check(episode: Episode, missing: Sequence[str]) -> None:
     if missing:
         message = (
             f"The agent needs the task's field {missing[0]!r}. Send it in the request's "
-            "`task`, or give the recipe a task_from_question."
+            "`task`, or give the recipe a question_field or a task_from_question."
         )
         raise ApiError(400, message, param="task")
     if episode.error:

@@ -22,7 +22,7 @@ _NEVER_FILLED = Idle(
 
 class AdviceSettings(AlgorithmSettings):
     """Memory and an expert. The agent can pay to ask an expert, and remember the advice for later
-    tasks. A stream is a sequence of tasks that share one memory. See [Advice](advice.md)."""
+    tasks. A stream is a sequence of tasks that share one memory. See [Memory](advice.md)."""
 
     expert: Annotated[str | Callable[..., Any] | None, Mark.PLAYED] = None
     """Who answers: `dataset` (the task's own), `terminal` (you), `openai:MODEL` or a function."""
@@ -34,8 +34,8 @@ class AdviceSettings(AlgorithmSettings):
     """Store the expert's advice, and recall it for similar tasks."""
     reflection: Annotated[bool, Mark.PLAYED, _NO_MEMORY] = True
     """After advice, the model writes a general lesson, which is stored and recalled too."""
-    question_field: Annotated[str, Mark.PLAYED, _NO_MEMORY] = "question"
-    """The task's field that the memory is searched with."""
+    question_field: Annotated[str, Mark.PLAYED] = "question"
+    """The field with a task's question. Memory searches with it, and a served agent fills it."""
     memory_scope: Annotated[str | None, Mark.PLAYED, _NO_MEMORY] = None
     """A task's field, such as a customer. A task recalls only entries with its own value there."""
     share_lessons: Annotated[bool, Mark.PLAYED, _NO_MEMORY] = False

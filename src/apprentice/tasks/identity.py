@@ -1,5 +1,6 @@
 """A task's right answer, and what makes two tasks the same."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -64,6 +65,18 @@ def telling_apart(tasks: Sequence[Task], more_than: float = 1) -> tuple[Key, lis
         if len(set(values := list(map(key, tasks)))) > more_than:
             break
     return key, values
+
+
+def alike(tasks: Sequence[Task], question_field: str) -> list[str]:
+    """For each task a key that its copies share, also under another ticket number or date."""
+    keys, askers = telling_apart(tasks)[1], defaultdict(list)
+    for task, key in zip(tasks, keys, strict=True):
+        if not is_blank(question := task.data.get(question_field)):
+            askers[repr(_plain(question))].append(key)
+    # A question that many tasks share, such as "Is this spam?", is not what tells them apart.
+    rare = ((min(own), own) for own in askers.values() if len(own) <= len(tasks) / 20)
+    joined = {key: first for first, own in rare for key in own}
+    return [joined.get(key, key) for key in keys]
 
 
 def _key(task: Task, without: Collection[Any]) -> str:

@@ -14,7 +14,7 @@ from apprentice.episode import TaskId
 from apprentice.errors import UserError
 from apprentice.settings import Settings
 from apprentice.tasks import streams
-from apprentice.tasks.identity import KEYS, telling_apart
+from apprentice.tasks.identity import KEYS, alike
 from apprentice.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ def choose_sides(
     sides = Sides()
     if eval_tasks is not None and not settings.eval_every:
         return sides
-    units = _units(tasks, settings.stream_field)
+    units = _units(tasks, settings)
     fresh = _without(units, _among(units, earlier.trained_keys))
     if eval_tasks is None:
         kept = _among(fresh, earlier.held_out_keys)
@@ -98,7 +98,7 @@ def choose_sides(
         log.warning(
             "start_from trained on all these tasks, so validation takes half of those held out."
         )
-        spare = held if eval_tasks is None else _units(eval_tasks, settings.stream_field)
+        spare = held if eval_tasks is None else _units(eval_tasks, settings)
         chosen = _hold_out(spare, len(spare), 0.5, "validation")
         sides.borrowed.extend(map(KEYS[-1], _up_to(chosen, settings.eval_limit)))
     return sides
@@ -114,12 +114,12 @@ def part(tasks: list[Task], ids: Iterable[TaskId]) -> tuple[list[Task], list[Tas
     return [t for t in tasks if t.id in chosen], [t for t in tasks if t.id not in chosen]
 
 
-def _units(tasks: list[Task], stream_field: str | None) -> Units:
+def _units(tasks: list[Task], settings: Settings) -> Units:
     """Whole streams where there are several, since a thinned stream repeats itself less."""
-    if len(by_stream := streams.by_stream(tasks, stream_field)) > 1:
+    if len(by_stream := streams.by_stream(tasks, settings.stream_field)) > 1:
         return by_stream
     units: Units = defaultdict(list)
-    for task, key in zip(tasks, telling_apart(tasks)[1], strict=True):
+    for task, key in zip(tasks, alike(tasks, settings.question_field), strict=True):
         units[key].append(task)
     if len(units) == 1:
         return {repr(task.id): [task] for task in tasks}

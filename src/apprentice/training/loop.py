@@ -36,6 +36,8 @@ class Loop:
             self._interrupts.saving(save),
             progress.bar(stage.title, stage.updates, self.done) as bar,
         ):
+            if 0 < self.done < stage.updates:
+                bar.console.out(f"{stage.title} resumes after step {self.done}.", highlight=False)
             while self.done < stage.updates:
                 if stage.is_due(stage.validate_every, self.done + 1):
                     save()  # an update whose validation fails is made again

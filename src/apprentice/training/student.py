@@ -16,7 +16,7 @@ from apprentice.engine.model import Model
 from apprentice.episode import Episode, Step
 from apprentice.recipe import Recipe
 from apprentice.runs import checkpoints
-from apprentice.training.objectives import PolicyGradient
+from apprentice.training.objectives import Advantages, PolicyGradient
 from apprentice.training.objectives.base import Batch, Objective, Tensors, finite_mean
 
 
@@ -33,7 +33,9 @@ class Student:
         recipe, model = self.recipe, self.model
         self.objective = (objective or recipe.objective or PolicyGradient)(recipe, updates)
         self.optimizer = Optimizer(model.trainable, recipe.max_grad_norm, model.team)
-        self.annotators = [kind(recipe, self.learner) for kind in self.objective.annotators]
+        # In RL advantages come last, so that the rewards that others add are credited.
+        kinds = dict.fromkeys([*self.objective.annotators, *[Advantages] * (objective is None)])
+        self.annotators = [kind(recipe, self.learner) for kind in kinds]
         return list(self._state())
 
     def update(self, episodes: list[Episode], done: int) -> dict[str, Any]:

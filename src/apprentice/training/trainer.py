@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Record:
+class RunDescription:
     """What a run's folder is told about its recipe and tasks."""
 
     info: dict[str, Any]
@@ -46,13 +46,13 @@ class Trainer:
         self.player, self.student, self.sync, self.splits = player, student, sync, splits
         self.recipe, self.progress = player.recipe, Progress(player.recipe.reads_terminal)
 
-    def train(self, run: Run, record: Record) -> Run:
+    def train(self, run: Run, about: RunDescription) -> Run:
         """It outlives the loss of Ray's learners, but not two losses between two checkpoints."""
         resumed_from = None
         while True:
             try:
                 with closing(rollouts := Rollouts(self.player, self.sync, self.splits.train)):
-                    return self._train(run, record, rollouts)
+                    return self._train(run, about, rollouts)
             except WorkerLost as loss:
                 if resumed_from == (resumed_from := max(run.checkpoints(), default=-1)):
                     raise UserError(f"{loss} It is the second since the last checkpoint.") from None
@@ -70,9 +70,9 @@ class Trainer:
         every, validate = recipe.checkpoint_every, recipe.eval_every
         return self._loop(replace(stage, checkpoint_every=every, validate_every=validate))
 
-    def _train(self, run: Run, record: Record, rollouts: Rollouts) -> Run:
+    def _train(self, run: Run, about: RunDescription, rollouts: Rollouts) -> Run:
         is_resumed = bool(run.checkpoints())
-        loop, held_out = (self._resume if is_resumed else self._start)(run, record, rollouts)
+        loop, held_out = (self._resume if is_resumed else self._start)(run, about, rollouts)
         watch = Watch(self.recipe, self.player.abilities)
         watch.recall(run.metrics)
 
@@ -93,17 +93,15 @@ class Trainer:
             ability.plot(run, self.splits)
         return run
 
-    def _start(self, run: Run, record: Record, rollouts: Rollouts) -> tuple[Loop, HeldOut]:
+    def _start(self, run: Run, about: RunDescription, rollouts: Rollouts) -> tuple[Loop, HeldOut]:
         """Everything up to checkpoint 0, the policy as RL begins."""
         start_from_earlier_run(self.recipe, self.student.load)
         self._begin_abilities()
         imitating = None
         if self.recipe.imitates:
-            imitating = self.imitation(
-                rollouts, (identity(record.info), self.student.fingerprint())
-            )
+            imitating = self.imitation(rollouts, (identity(about.info), self.student.fingerprint()))
             self._take_up(imitating, run)
-        writer = (held_out := self._held_out(run, record)).writer
+        writer = (held_out := self._held_out(run, about)).writer
         if not (imitating and imitating.done):
             writer.start(self.player.chat.template.source)
             if imitating:
@@ -111,7 +109,7 @@ class Trainer:
         if imitating:
             imitating.run(writer, self.progress)
         held_out.evaluate("before")
-        summary = {"overlap": record.overlap} if record.overlap else {}
+        summary = {"overlap": about.overlap} if about.overlap else {}
         if self.recipe.eval_every:  # RL may only make it worse
             summary["before"] = run.summary["before"] | {"validation": held_out.validate(0)}
         writer.record_evaluations({}, summary)
@@ -127,14 +125,14 @@ class Trainer:
                 loop.resume(run, folder)
                 self._begin_abilities()
 
-    def _resume(self, run: Run, record: Record, rollouts: Rollouts) -> tuple[Loop, HeldOut]:
+    def _resume(self, run: Run, about: RunDescription, rollouts: Rollouts) -> tuple[Loop, HeldOut]:
         recipe = self.recipe
         if recipe.kl_weight or recipe.objective:  # an annotator may keep the starting weights
             self.student.load(run.checkpoint_folder(0))
         loop = self.reinforcement(rollouts)
         loop.resume(run, checkpoints.to_resume(run, loop.damage))
         self._begin_abilities()
-        held_out = self._held_out(run, record)
+        held_out = self._held_out(run, about)
         held_out.writer.rewind(loop.done)
         if recipe.eval_every and (loop.done < recipe.updates or "after" not in run.summary):
             held_out.validate_again(loop.done)
@@ -147,8 +145,8 @@ class Trainer:
     def _loop(self, stage: Stage) -> Loop:
         return Loop(stage, self.student, self.sync, self.player.abilities)
 
-    def _held_out(self, run: Run, record: Record) -> HeldOut:
-        writer = RunWriter(run.path, record.info, record.sides)
+    def _held_out(self, run: Run, about: RunDescription) -> HeldOut:
+        writer = RunWriter(run.path, about.info, about.sides)
         return HeldOut(self.player, self.student, self.sync, self.splits, writer)
 
 

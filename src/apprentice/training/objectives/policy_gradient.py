@@ -5,7 +5,6 @@ from torch import Tensor
 from apprentice.algorithms.losses import Actions, kl
 from apprentice.engine.learning.learner import Sample
 from apprentice.recipe import Recipe
-from apprentice.training.objectives.advantages import Advantages
 from apprentice.training.objectives.base import ALGORITHM_SETTINGS, Batch, Objective
 from apprentice.training.objectives.reference import Reference
 
@@ -16,9 +15,7 @@ class PolicyGradient(Objective):
     def __init__(self, recipe: Recipe, updates: int):
         super().__init__(recipe, updates)
         self.algorithm = recipe.chosen_algorithm
-        # A subclass's come between, so that the rewards that they add are credited.
-        kinds = [*[Reference] * bool(recipe.kl_weight), *self.annotators, Advantages]
-        self.annotators = list(dict.fromkeys(kinds))
+        self.annotators = [*[Reference] * bool(recipe.kl_weight), *self.annotators]
         self.with_entropy = bool(recipe.entropy_weight)
         self._kl_weight = recipe.kl_weight if recipe.kl_in == "loss" else 0.0
 
