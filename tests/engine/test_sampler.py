@@ -215,3 +215,15 @@ def test_scores_of_given_actions_equal_plain_transformers(family):
         expected = tiny.row_logprobs(tiny.network(family), step).tolist()
         assert future.result().action_ids == step.action_ids
         assert future.result().logprobs == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_model_that_runs_as_rows_reads_a_prompt_once_for_all_its_options():
+    family = next(iter(tiny.ROW_FAMILIES))
+    steps = [Step(prompt, [token]) for prompt in ([5, 6, 7], [3, 4, 5]) for token in range(4)]
+    sampler = Sampler(tiny.model(family), {1, 2}, 2000, 100)
+    futures, done = sampler.score(steps), Future()
+    Thread(target=lambda: done.set_result(wait(futures)), daemon=True).start()
+    sampler.serve(until=done)
+    expected = [tiny.row_logprobs(tiny.network(family), step).item() for step in steps]
+    assert [f.result().logprobs[0] for f in futures] == pytest.approx(expected, abs=1e-4)
+    assert sampler.tokens_computed == 6

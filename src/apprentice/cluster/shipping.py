@@ -1,7 +1,5 @@
 """What every worker needs: the recipe, its share of the cores, and a way to report mistakes."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The forward passes behind sampling: on the prefix tree, or as rows where a model needs that."""
 
-from __future__ import annotations
-
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
@@ -124,10 +122,12 @@ class RowRunner:
     def _forward(self, cohort: _Cohort) -> Tensor:
         steps = (request.step for request in cohort.requests)
         ids = [self.model.roles.marked(s.role, s.action_ids[-1:] or s.prompt_ids) for s in steps]
-        inputs = torch.tensor(ids, device=self.model.device)
+        inputs, rows = torch.tensor(ids, device=self.model.device), slice(None)
+        if all(r.params.max_tokens == 1 for r in cohort.requests):  # as for a judge's options
+            inputs, rows = inputs.unique(dim=0, return_inverse=True)
         with self.model.autocast():
             output = self.model.decoder(input_ids=inputs, cache=cohort.cache, use_cache=True)
         cohort.cache = output.cache
         self.tokens_computed += inputs.numel()
-        hidden: Tensor = output.last_hidden_state[:, -1]
+        hidden: Tensor = output.last_hidden_state[rows, -1]
         return hidden
