@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, TrainerCallback
 
 from apprentice import Step
-from apprentice.engine.allocator import reuse_freed_memory
+from apprentice.engine.budgets import reuse_freed_memory
 
 DTYPE = {"cpu": torch.float32, "cuda": torch.bfloat16}
 TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 12_288}

@@ -136,13 +136,9 @@ class LocalModel(HelperModel):
             return own
 
     def say(self, messages: Sequence[Message]) -> str:
-        prompt = Turn(0, self._prompt(messages), [], [])
-        step = self._batched(
-            [prompt.prompt_ids], lambda backend: backend.sample(prompt, self._params)
-        )
-        return self._template.decode(
-            [i for i in step.action_ids if i not in self._template.stop_ids]
-        )
+        ids, stops = self._prompt(messages), self._template.stop_ids
+        step = self._batched([ids], lambda own: own.sample(Turn(0, ids, [], []), self._params))
+        return self._template.decode([token for token in step.action_ids if token not in stops])
 
     def choose(self, messages: Sequence[Message], options: Sequence[str], count: int) -> list[str]:
         return self.choose_for_each([messages], options, count)[0]
@@ -182,10 +178,9 @@ def helper_model(model: str | HelperModel) -> HelperModel:
     """From `openai:NAME`, or a local model's id or folder, which is loaded once."""
     if not isinstance(model, str):
         return model
+    name = model.removeprefix(PREFIX)
     with _loading:
-        return (
-            HostedModel(model.removeprefix(PREFIX)) if model.startswith(PREFIX) else _local(model)
-        )
+        return _local(name) if name == model else HostedModel(name)
 
 
 _loading, _starting = threading.Lock(), threading.Lock()

@@ -115,10 +115,10 @@ def trainer_for(
 
             builders = Builders(without_model, separate_backend, student_for)
             cluster = stack.enter_context(launched(recipe, player, template, builders))
-        is_remote = recipe.rollout_actors > 0
-        player = (
-            cluster.player() if is_remote else replace(player, backend=separate_backend(player))
-        )
+        if recipe.rollout_actors:
+            player = cluster.player()
+        else:
+            player = replace(player, backend=separate_backend(player))
         stack.callback(player.close)
         player.context.check()
         student = cluster.student() if recipe.learns_on_ray else student_for(player)
@@ -139,10 +139,7 @@ def evaluator_for(recipe: Recipe, splits: Splits, run: Run | None = None) -> Ite
             yield with_model(player) if run else at_its_start(player)
         return
     backend = HostedBackend(recipe.model, timeout=recipe.episode_timeout)
-    with (
-        _playing(recipe, splits, None, None) as own,
-        closing(replace(own, backend=backend)) as player,
-    ):
+    with _playing(recipe, splits) as own, closing(replace(own, backend=backend)) as player:
         check_tasks(player, splits)
         yield player
 
@@ -190,7 +187,7 @@ def without_model(
 
 @contextmanager
 def _playing(
-    recipe: Recipe, splits: Splits, chat: ChatFormat | None, limit: int | None
+    recipe: Recipe, splits: Splits, chat: ChatFormat | None = None, limit: int | None = None
 ) -> Iterator[Player]:
     recipe = recipe.prepare(splits)
     if not isinstance(recipe, Recipe) or not (recipe.env or recipe.agent):

@@ -1,7 +1,9 @@
 """Tool calls, and the messages that carry them."""
 
+import json
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,3 +61,14 @@ def shorten(text: str, limit: int) -> str:
         return text
     earlier = re.search(r"\.\.\. \[shortened from (\d+) characters\]$", text[-60:])
     return f"{text[:limit]}... [shortened from {earlier[1] if earlier else len(text)} characters]"
+
+
+def to_openai(message: Message) -> Message:
+    """OpenAI's layout has arguments as JSON text."""
+    result = deepcopy(message)
+    for call in result.get("tool_calls", []):
+        if not isinstance(arguments := call["function"]["arguments"], str):
+            call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
+    if result.get("tool_calls"):
+        result["content"] = result["content"] or None
+    return result

@@ -1,5 +1,7 @@
-"""How much memory the sampler's cache and a backward pass get, where the user has not said."""
+"""Memory: how much the sampler's cache and a backward pass get, and keeping what is freed."""
 
+import ctypes
+import platform
 from typing import NamedTuple
 
 import torch
@@ -10,6 +12,7 @@ from apprentice.engine.tree import TokenTree
 _CACHE_SHARE, _BACKWARD_SHARE = 0.25, 0.6
 """Of the GPU's spare memory, and of what that leaves. The rest is for logits and graphs."""
 _FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 class Budgets(NamedTuple):
@@ -47,3 +50,11 @@ def _kept_for_backward(model: Model, tokens: int) -> int:
             parameter.grad = None
     del hidden
     return held - torch.cuda.memory_allocated(model.device)
+
+
+def reuse_freed_memory() -> None:
+    """By default glibc hands large blocks back, and the kernel then clears each page anew."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 2**25)  # the most that it allows
+        mallopt(_TRIM_THRESHOLD, 2**31 - 1)

@@ -7,20 +7,14 @@ from typing import Any
 
 from apprentice.agents.calling import with_retries
 from apprentice.agents.policy import HostedStep, Turn
-from apprentice.chat.messages import Parsed, assistant_message, call_id
-from apprentice.chat.openai_layout import to_openai
+from apprentice.chat.messages import Parsed, assistant_message, call_id, to_openai
+from apprentice.chat.parts import Text, parts_of
 from apprentice.chat.syntaxes import named_json
 from apprentice.engine.sampling.params import SamplingParams
 from apprentice.episode import Message
 from apprentice.errors import StopRun
 from apprentice.models.backend import Backend
-from apprentice.models.openai_client import (
-    PREFIX,
-    client_options,
-    failure,
-    only_choice,
-    spoken_text,
-)
+from apprentice.models.openai_client import PREFIX, client_options, failure
 from apprentice.models.services import Barred, Service
 
 log = logging.getLogger(__name__)
@@ -68,7 +62,10 @@ class HostedBackend(Backend):
                 log.warning("%s refuses a temperature, so it samples at its own.", self.name)
             self._takes_temperature = False
             return await self.attempt(prompt, params)
-        choice = only_choice(self._service, completion)
+        # Gateways send errors, and web servers their pages, with the status 200.
+        if not (getattr(completion, "choices", None) and (choice := completion.choices[0]).message):
+            raise self._service.failure("its response holds no reply", 200)
+        self._service.answered()
         cut_off = choice.finish_reason in ("length", "content_filter")
         return HostedStep([], [], cut_off=cut_off, parsed=_parsed(choice.message))
 
@@ -93,7 +90,8 @@ class HostedBackend(Backend):
 
 
 def _parsed(message: Any) -> Parsed:
-    text, calls, as_written = spoken_text(message), [], []
+    parts = parts_of(message.content or "")  # some servers send the reasoning as a part
+    text, calls, as_written = "".join(p.text for p in parts if isinstance(p, Text)), [], []
     for number, given in enumerate(message.tool_calls or []):
         name, arguments = given.function.name, given.function.arguments or "{}"
         calls.append(call := replace(named_json(name, arguments), id=given.id or call_id(number)))

@@ -12,8 +12,7 @@ import torch
 
 from apprentice.agents.policy import Turn
 from apprentice.chat.format import ChatFormat
-from apprentice.engine.allocator import reuse_freed_memory
-from apprentice.engine.budgets import budgets_for
+from apprentice.engine.budgets import budgets_for, reuse_freed_memory
 from apprentice.engine.model import Model
 from apprentice.engine.sampling.params import SamplingParams
 from apprentice.engine.sampling.sampler import BRIEF_PATIENCE, Sampler
@@ -63,14 +62,10 @@ class LocalBackend(Backend):
         if not settings.cache_gb:  # no more than every episode could fill
             capacity = min(capacity, longest * settings.episodes_at_once)
         self.chat, self.model, self.context = chat, model, (capacity, f"cache_gb={cache_gb:g}")
-        self.sampler = Sampler(
-            model,
-            chat.template.stop_ids,
-            capacity,
-            settings.batch_tokens or batch_tokens,
-            # On a GPU each accepted guess would wait for the device, and the gain is unmeasured.
-            speculates=model.device.type == "cpu",
-        )
+        # On a GPU each accepted guess would wait for the device, and the gain is unmeasured.
+        stops, on_cpu = chat.template.stop_ids, model.device.type == "cpu"
+        batch_tokens = settings.batch_tokens or batch_tokens
+        self.sampler = Sampler(model, stops, capacity, batch_tokens, speculates=on_cpu)
         if settings.max_staleness:  # some episode is then always busy with a tool
             self.sampler.patience = BRIEF_PATIENCE
 

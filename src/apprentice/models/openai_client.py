@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-from apprentice.chat.parts import Text, parts_of
 from apprentice.errors import UserError, first_line, needs_extra
 from apprentice.models.services import Service
 
@@ -31,16 +30,3 @@ def failure(service: Service, error: Exception) -> Exception:
     if (code := str(getattr(error, "code", None) or "")) not in cause:
         cause += f" ({code})"
     return service.failure(cause, response.status_code, response.headers)
-
-
-def only_choice(service: Service, completion: Any) -> Any:
-    """Gateways send errors, and web servers their pages, with the status 200."""
-    if not getattr(completion, "choices", None) or not completion.choices[0].message:
-        raise service.failure("its response holds no reply", 200)
-    service.answered()
-    return completion.choices[0]
-
-
-def spoken_text(message: Any) -> str:
-    """Some servers send a list of parts, with the reasoning among them."""
-    return "".join(part.text for part in parts_of(message.content or "") if isinstance(part, Text))

@@ -68,10 +68,8 @@ def step_from(prompt: list[int], response: httpx2.Response, stops: Collection[in
     (choice,) = response.json()["choices"]
     if (reason := choice["finish_reason"]) not in ("stop", "length"):
         raise InfrastructureError(f"vLLM ended a reply with {reason!r}")
-    ids, logprobs = (
-        choice.get("token_ids"),
-        (choice.get("logprobs") or {}).get("token_logprobs", []),
-    )
+    ids = choice.get("token_ids")
+    logprobs = (choice.get("logprobs") or {}).get("token_logprobs", [])
     if not ids or len(ids) != len(logprobs) or None in logprobs:
         raise InfrastructureError("vLLM gave no token ids with their log-probs. Is it too old?")
     return Step(prompt, ids, logprobs, cut_off=reason == "length" and ids[-1] not in stops)

@@ -113,13 +113,10 @@ def _files(folder: Path, module: str) -> tuple[Path, Path]:
 def _without_settings(tree: ast.Module) -> ast.Module:
     """A run stores these itself, so editing them changes nothing in how it is played."""
     plain = {*Settings.model_fields, *SOURCE_SETTINGS}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(
-            ("Recipe", "with_settings")
-        ):
-            node.keywords = [
-                k
-                for k in node.keywords
-                if not (k.arg in plain and isinstance(k.value, ast.Constant))
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        if ast.unparse(call.func).endswith(("Recipe", "with_settings")):
+            ours = [
+                k for k in call.keywords if k.arg in plain and isinstance(k.value, ast.Constant)
             ]
+            call.keywords = [k for k in call.keywords if k not in ours]
     return tree

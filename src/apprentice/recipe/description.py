@@ -21,9 +21,7 @@ def describe(recipe: Recipe, folder: Path, splits: Splits | None = None) -> dict
         stored = memory_file(recipe.start_memory).read_bytes()
         fingerprints["start_memory"] = hashlib.sha256(stored).hexdigest()[:16]
     # A checkpoint holds the state of an own objective, as it does that of an ability.
-    added = [
-        getattr(kind, "__name__", "") for kind in (*recipe.abilities, recipe.objective) if kind
-    ]
+    added = [getattr(own, "__name__", "") for own in (*recipe.abilities, recipe.objective) if own]
     return {
         "format": FORMAT,
         "apprentice": version("apprentice-rl"),

@@ -136,9 +136,7 @@ class Recipe(Settings, TasksAndCode):
 
     def plain_settings(self) -> dict[str, Any]:
         """The settings that are JSON data and no secret, a subclass's included."""
-        kept = {
-            name for name, value in self._data_settings.items() if not list(secrets_in(name, value))
-        }
+        kept = {k for k, value in self._data_settings.items() if not list(secrets_in(k, value))}
         try:
             return self.model_dump(mode="json", include=kept)
         except ValueError as error:

@@ -31,9 +31,8 @@ class AgentLoop:
 
     def __init__(self, settings: Settings) -> None:
         self.loop = asyncio.new_event_loop()
-        self._interrupt_after = max(
-            _SHORTEST_BLOCK, min(settings.tool_timeout, settings.episode_timeout)
-        )
+        shortest = min(settings.tool_timeout, settings.episode_timeout)
+        self._interrupt_after = max(_SHORTEST_BLOCK, shortest)
         self._give_up_after = max(2 * self._interrupt_after, settings.episode_timeout)
         # Its clock leaves out the time that one episode blocked it, or all would seem late.
         self._lost = 0.0

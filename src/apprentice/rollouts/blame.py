@@ -43,19 +43,13 @@ def is_outage(error: BaseException) -> bool:
 
 def _is_outage_itself(error: BaseException) -> bool:
     classes = [kind.__name__ for kind in type(error).__mro__]
-    statuses = [
-        getattr(holder, name, None)
-        for holder in (error, getattr(error, "response", None))
-        for name in ("status_code", "status")
-    ]
+    holders = (error, getattr(error, "response", None))
+    statuses = [getattr(own, name, None) for own in holders for name in ("status_code", "status")]
     return (
         isinstance(error, _OUTAGES)
         or (isinstance(error, OSError) and error.errno in _UNREACHABLE)
         or any(map(_OUTAGE_CLASS.search, classes))
-        or any(
-            isinstance(status, int) and (status == 429 or 500 <= status < 600)
-            for status in statuses
-        )
+        or any(isinstance(code, int) and (code == 429 or 500 <= code < 600) for code in statuses)
         or ("OperationalError" in classes and bool(_DATABASE_OUTAGE.match(str(error))))
     )
 

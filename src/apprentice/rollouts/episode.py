@@ -42,19 +42,16 @@ async def run_episode(
 
     ours: list[Exception] = []  # failures to give a reply, which no reply has caused
     episode, deadline = Episode(task.id), Deadline(recipe.episode_timeout)
-    policy = Policy(
-        episode, chat, speak, recipe.turn_limit, max_prompt_tokens, recipe.secret_values()
-    )
+    turns, secrets = recipe.turn_limit, recipe.secret_values()
+    policy = Policy(episode, chat, speak, turns, max_prompt_tokens, secrets)
     context = STRATEGIES[recipe.context](recipe.context_turns)
     agent = partial(play, recipe.env, context) if recipe.env else recipe.agent
     assert agent is not None
     try:
         with episode_scope(recipe.tool_timeout):
             async with deadline:
-                _score(
-                    episode,
-                    await _outcome(agent, wrap(abilities, policy, task), deepcopy(task.data)),
-                )
+                wrapped = wrap(abilities, policy, task)
+                _score(episode, await _outcome(agent, wrapped, deepcopy(task.data)))
     except (Exception, Blocked) as error:
         # Tasks that are scored as a group need no reference of their own.
         if not (recipe.score_group and isinstance(error, BrokenReference)):
@@ -62,9 +59,8 @@ async def run_episode(
             is_ours = any(cause in ours for cause in causes(error))
             _fail(episode, error, task, recipe, bool(episode.steps) and not is_ours)
         if deadline.expired():
-            episode.error = (
-                f"{episode.error}The episode passed episode_timeout, {recipe.episode_timeout:g} s."
-            )
+            limit = recipe.episode_timeout
+            episode.error = f"{episode.error}The episode passed episode_timeout, {limit:g} s."
     for ability in abilities:
         ability.review(episode)
     for step in episode.steps:

@@ -48,9 +48,8 @@ class FailureWatch:
             name, is_unscored = kind
             result = "could not be scored" if is_unscored else "count as the model's failures"
             cause = f"raised {name}, and {result}" if name else result
-            log.warning(
-                f"{len(kinds[kind])} of {len(episodes)} episodes {cause}. {_example(kinds[kind])}"
-            )
+            own = kinds[kind]
+            log.warning(f"{len(own)} of {len(episodes)} episodes {cause}. {_example(own)}")
         self._shown |= kinds.keys()
 
     def _stop_if_too_many(self, failed: Sequence[Episode], total: int) -> None:

@@ -27,10 +27,6 @@ from apprentice.tasks.task import Task
 _SECONDS_TO_CLOSE = 30
 
 
-def _nothing(*_: object) -> None:
-    return None
-
-
 @dataclass(frozen=True)
 class Job:
     """`attempts` episodes of each task. With the `key`, an episode's number seeds it."""
@@ -88,8 +84,8 @@ class Player:
         temperature: float,
         version: int,
         earlier: Sequence[Episode] = (),
-        on_episode: Callable[[], None] = _nothing,
-        on_batch: Callable[[list[Episode]], None] = _nothing,
+        on_episode: Callable[[], None] = lambda: None,
+        on_batch: Callable[[list[Episode]], None] = lambda _: None,
         replays: bool = False,
     ) -> list[Episode]:
         """`attempts` scored episodes of each task, in order. `key` seeds their randomness.
@@ -125,7 +121,7 @@ class Player:
         self,
         tasks: Sequence[Task],
         speaker: Callable[[int], Speaker],
-        on_episode: Callable[[], None] = _nothing,
+        on_episode: Callable[[], None] = lambda: None,
         attempts: int = 1,
     ) -> list[Episode]:
         """`attempts` episodes of each task, with replies that do not come from the model."""
@@ -140,7 +136,7 @@ class Player:
         charge_for_failures(episodes, self.recipe)
         return episodes
 
-    async def play(self, job: Job, on_episode: Callable[[], None] = _nothing) -> list[Episode]:
+    async def play(self, job: Job, on_episode: Callable[[], None] = lambda: None) -> list[Episode]:
         def speaker(number: int) -> Speaker:
             def speak(turn: Turn) -> Any:
                 seed = seed_for(self.recipe.seed, job.key, job.first_number + number, turn.index)
@@ -149,9 +145,8 @@ class Player:
 
             return speak
 
-        return await self.backend.guarding(
-            self._in_lanes(job.tasks, job.attempts, speaker, on_episode)
-        )
+        episodes = self._in_lanes(job.tasks, job.attempts, speaker, on_episode)
+        return await self.backend.guarding(episodes)
 
     async def sample(self, turn: Turn, params: SamplingParams) -> Step:
         """The reply is no longer than the turn asks for, or than the context has room for."""

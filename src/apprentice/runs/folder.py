@@ -112,9 +112,8 @@ class RunFolder:
 
     def checkpoints(self, stage: str = "update") -> dict[int, Path]:
         """A stage's folders by their number, oldest first. Update 0 is the policy as RL began."""
-        folders = (
-            f for f in self.checkpoints_folder.glob("*") if re.fullmatch(rf"{stage}-\d+", f.name)
-        )
+        present = self.checkpoints_folder.glob("*")
+        folders = (f for f in present if re.fullmatch(rf"{stage}-\d+", f.name))
         return dict(sorted((int(f.name.rpartition("-")[2]), f) for f in folders))
 
     @property

@@ -65,14 +65,9 @@ def corrupting_changes(stored: dict[str, Any], info: dict[str, Any]) -> list[str
     changes += [f"{name} (switched on or off)" for name in sorted(switched)]
     if bool(old["eval_every"]) != bool(new["eval_every"]):
         changes.append("eval_every (switching it on or off changes which tasks are trained on)")
-    differing = [
-        name
-        for name, own in stored["fingerprints"].items()
-        if info["fingerprints"].get(name) != own
-    ]
-    causes = [
-        f"{name} (their contents differ, or their order)" for name in differing if name != "order"
-    ]
+    marks = info["fingerprints"]
+    differing = [name for name, own in stored["fingerprints"].items() if marks.get(name) != own]
+    causes = [f"{n} (their contents differ, or their order)" for n in differing if n != "order"]
     return changes or causes or ["tasks (their order differs)"] * len(differing)
 
 

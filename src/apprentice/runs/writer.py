@@ -120,14 +120,12 @@ class RunWriter:
             kept = {0, self.run.best_update(), *list(saved)[-2:]}
             self._keep_checkpoints([folder for update, folder in saved.items() if update in kept])
         else:
-            self._keep_checkpoints(
-                [own[max(own)] for own in map(self.run.checkpoints, STAGES) if own]
-            )
+            stages = map(self.run.checkpoints, STAGES)
+            self._keep_checkpoints([own[max(own)] for own in stages if own])
 
     def _keep_checkpoints(self, kept: Collection[Path]) -> None:
-        for folder in {f for stage in STAGES for f in self.run.checkpoints(stage).values()} - {
-            *kept
-        }:
+        saved = {folder for stage in STAGES for folder in self.run.checkpoints(stage).values()}
+        for folder in saved - {*kept}:
             # Renamed first, so that a half-deleted folder is never taken for a checkpoint.
             folder.replace(partial_path(folder))
         for folder in self.run.checkpoints_folder.glob(".*.partial"):

@@ -65,9 +65,8 @@ class HeldOut:
         """On a resume, so that the checkpoints that are kept compete under today's grader."""
         whole = {u for u, folder in self.run.checkpoints().items() if not damage(folder)}
         kept = sorted({0, *self.run.validations} & whole)
-        self.writer.record_validations(
-            {u: _outcomes(self._play_saved(u, self.validation_tasks, current)) for u in kept}
-        )
+        played = {u: self._play_saved(u, self.validation_tasks, current) for u in kept}
+        self.writer.record_validations({u: _outcomes(own) for u, own in played.items()})
 
     def _play_saved(
         self, update: int, tasks: list[Task], current: int, name: str | None = None

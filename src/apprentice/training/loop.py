@@ -32,10 +32,8 @@ class Loop:
 
     def run(self, writer: RunWriter, progress: Progress) -> None:
         stage, save = self.stage, partial(self.save, writer)
-        with (
-            self._interrupts.saving(save),
-            progress.bar(stage.title, stage.updates, self.done) as bar,
-        ):
+        shown = progress.bar(stage.title, stage.updates, self.done)
+        with self._interrupts.saving(save), shown as bar:
             if 0 < self.done < stage.updates:
                 bar.console.out(f"{stage.title} resumes after step {self.done}.", highlight=False)
             while self.done < stage.updates:

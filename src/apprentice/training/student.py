@@ -19,6 +19,8 @@ from apprentice.runs import checkpoints
 from apprentice.training.objectives import Advantages, PolicyGradient
 from apprentice.training.objectives.base import Batch, Objective, Tensors, finite_mean
 
+_PEFT = "base_model.model."
+
 
 class Student:
     def __init__(self, recipe: Recipe, model: Model, batch_tokens: int):
@@ -49,17 +51,11 @@ class Student:
         minibatches, rate = objective.minibatches(batch), objective.learning_rate(done)
         if len(minibatches) > 1:
             self._keep_old_logprobs(batch, minibatches)
-        reports, norms = [], []
+        reports, norms, cap = [], [], objective.importance_cap
+        entropy = objective.with_entropy
+        backward = partial(self.learner.backward, with_entropy=entropy, importance_cap=cap)
         for samples in minibatches:
-            reports.append(
-                self.learner.backward(
-                    samples,
-                    objective.loss,
-                    objective.temperature,
-                    with_entropy=objective.with_entropy,
-                    importance_cap=objective.importance_cap,
-                )
-            )
+            reports.append(backward(samples, objective.loss, objective.temperature))
             norms.append(self.optimizer.step(rate))
         return metrics | {
             "loss": finite_mean([report.loss for report in reports] or [0.0]),
@@ -101,9 +97,7 @@ class Student:
             return
         if adapter := self.model.adapter:
             adapter.peft_config["default"].save_pretrained(folder)
-            named = {
-                f"base_model.model.{n.replace('.default.', '.')}": w for n, w in weights.items()
-            }
+            named = {_PEFT + n.replace(".default.", "."): w for n, w in weights.items()}
             save_file(named, folder / "adapter_model.safetensors")
         else:
             self.model.network.config.save_pretrained(folder)

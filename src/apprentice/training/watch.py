@@ -125,10 +125,7 @@ class Watch:
         is_behind = outcome.rise <= 0 and outcome.rise + 3 * outcome.error < earned.rise / 2
         drifts = earned.moved(0.1) and is_behind and outcome.after < min(_SOLVED, earned.after)
         if not drifts:
-            outcome, earned = (
-                self._change("outcome", self._best),
-                self._change("earned", self._best),
-            )
+            outcome, earned = (self._change(name, self._best) for name in ("outcome", "earned"))
             fell = outcome.moved(-0.1) and outcome.after < outcome.before / 2
             drifts = fell and earned.after >= max(0.05, 0.8 * earned.before)
         if drifts:

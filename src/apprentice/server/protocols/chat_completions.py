@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, JsonValue
 
+from apprentice.chat.messages import to_openai
 from apprentice.chat.normalising import normalized
-from apprentice.chat.openai_layout import to_openai
 from apprentice.server.neutral import Answer, ModelRequest, Protocol
 from apprentice.server.web import ApiError, Json, parsed
 

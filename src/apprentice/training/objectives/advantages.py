@@ -16,12 +16,10 @@ from apprentice.training.objectives.base import Annotator, Batch, Tensors, finit
 class Advantages(Annotator):
     def __init__(self, recipe: Recipe, learner: Learner):
         super().__init__(recipe, learner)
-        self.algorithm, self.critic = recipe.chosen_algorithm, None
+        self.algorithm, self.critic, team = recipe.chosen_algorithm, None, learner.model.team
         if self.algorithm.critic:
-            self.critic = critic = Critic(model := learner.model, learner.batch_tokens)
-            self.optimizer = Optimizer(
-                critic.trainable, recipe.max_grad_norm, model.team, critic.head
-            )
+            self.critic = critic = Critic(learner.model, learner.batch_tokens)
+            self.optimizer = Optimizer(critic.trainable, recipe.max_grad_norm, team, critic.head)
 
     def annotate(self, batch: Batch) -> dict[str, Any]:
         if self.algorithm.dynamic_sampling:
@@ -58,12 +56,10 @@ class Advantages(Annotator):
 
 
 def _fill_values(critic: Critic, batch: Batch) -> None:
-    cut_short = [episode for episode in batch.episodes if episode.next_prompt_ids]
-    ends = [
-        Step(e.next_prompt_ids, [0], role=(e.last_action or e.steps[-1]).role) for e in cut_short
-    ]
+    cut = [episode for episode in batch.episodes if episode.next_prompt_ids]
+    ends = [Step(e.next_prompt_ids, [0], role=(e.last_action or e.steps[-1]).role) for e in cut]
     values = critic.values([*batch.steps, *ends])
     for step, row in zip(batch.steps, values, strict=False):
         step.values = row
-    for episode, row in zip(cut_short, values[len(batch.steps) :], strict=True):
+    for episode, row in zip(cut, values[len(batch.steps) :], strict=True):
         episode.next_value = row[0]

@@ -112,9 +112,8 @@ class Objective(ABC):
         # The policy's schedule begins with its own first step.
         recipe, waited = self.recipe, self.recipe.critic_warmup
         made, planned = max(0, done - waited), self.updates - waited
-        return recipe.rl_rate * rate_factor(
-            recipe.lr_schedule, made, planned, recipe.warmup_updates
-        )
+        factor = rate_factor(recipe.lr_schedule, made, planned, recipe.warmup_updates)
+        return recipe.rl_rate * factor
 
 
 def finite_mean(values: Sequence[float]) -> float | None:

@@ -23,10 +23,8 @@ class PolicyGradient(Objective):
         recipe = self.recipe
         loss = self.algorithm.loss(actions, recipe)
         if self._kl_weight:
-            reference = actions.columns["reference"]
-            loss = loss + self._kl_weight * kl(
-                actions.logprobs, reference, recipe.chosen_kl_estimator
-            )
+            reference, estimator = actions.columns["reference"], recipe.chosen_kl_estimator
+            loss = loss + self._kl_weight * kl(actions.logprobs, reference, estimator)
         if actions.entropy is not None:
             loss = loss - recipe.entropy_weight * actions.entropy
         return loss

@@ -36,9 +36,7 @@ class Demonstrations(Source):
     def __init__(self, player: Player, tasks: Sequence[Task], draw: Draw, identity: object):
         recipe, examples = player.recipe, demonstrations(player, tasks, draw)
         size, order = recipe.imitation_batch_size, random.Random(seed_for(recipe.seed, "imitation"))
-        epochs = (
-            in_order(examples, max(1, size // 2), order) for _ in range(recipe.imitation_epochs)
-        )
+        epochs = (in_order(examples, size // 2 or 1, order) for _ in range(recipe.imitation_epochs))
         starts = range(0, len(examples), size)
         self.batches = [shuffled[start : start + size] for shuffled in epochs for start in starts]
         self._key = digest(identity, [digest(example) for example in examples])
@@ -67,11 +65,8 @@ def demonstrations(player: Player, tasks: Sequence[Task], draw: Draw) -> list[Ex
         raise UserError("There are no demonstrations to imitate.")
     lengths = [len(step.action_ids) for example in found for step in example]
     if too_long := sum(length > recipe.max_turn_tokens for length in lengths):
-        log.warning(
-            "%d demonstrated replies are longer than max_turn_tokens; the longest has %d tokens.",
-            too_long,
-            max(lengths),
-        )
+        message = "%d demonstrated replies are longer than max_turn_tokens; the longest has %d"
+        log.warning(message + " tokens.", too_long, max(lengths))
     return found
 
 
@@ -109,11 +104,8 @@ def _from_files(player: Player) -> list[Example]:
         if len(found) == recipe.imitation_examples:
             break
     if left_out:
-        log.warning(
-            "%d of %d demonstrations are left out, marked as bad by a weight, label or score.",
-            left_out,
-            left_out + len(found),
-        )
+        message = "%d of %d demonstrations are left out, marked as bad by a weight, label or score."
+        log.warning(message, left_out, left_out + len(found))
     return found
 
 

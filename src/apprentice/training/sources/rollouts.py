@@ -55,10 +55,8 @@ class Rollouts(Source):
         """A group of episodes for each of the next tasks."""
         recipe, key = self.recipe, (done, first_group)
         self.sync.catch_up(done)
-        ahead = (
-            self.pipeline.missing(count, done, first_group > 0) if recipe.max_staleness else count
-        )
-        tasks = list(islice(self.curriculum or self.order, ahead))
+        new = self.pipeline.missing(count, done, first_group > 0) if recipe.max_staleness else count
+        tasks = list(islice(self.curriculum or self.order, new))
         tasks = brief(self.player.abilities, tasks, key)
         if recipe.max_staleness:
             self.pipeline.start(tasks, key)
@@ -90,9 +88,8 @@ class Rollouts(Source):
         age = max((done - s.version for episode in episodes for s in episode.steps), default=0)
         assert age <= self.recipe.max_staleness
         metrics |= {"staleness": age} if self.recipe.max_staleness else {}
-        return metrics | {
-            "tokens_sampler": self.player.backend.tokens_computed - self._tokens_before
-        }
+        tokens = self.player.backend.tokens_computed - self._tokens_before
+        return metrics | {"tokens_sampler": tokens}
 
     def state(self) -> dict[str, Any]:
         return {"tasks_drawn": self._drawn} | (self.curriculum.state() if self.curriculum else {})
