@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 
 import pytest
 import tiny
@@ -6,6 +7,7 @@ import torch
 from hypothesis import settings
 
 from apprentice import cli, load_recipe
+from apprentice.settings import Settings
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -82,6 +84,12 @@ def private_index_cache(monkeypatch, tmp_path):
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr("apprentice.agents.calling.RETRY_DELAYS", (0, 0))
+
+
+@pytest.fixture(autouse=True)
+def helpers_on_the_cpu(monkeypatch):
+    """On a GPU they would run in bf16, and the oracles are in fp32."""
+    monkeypatch.setattr("apprentice.helper_models.Settings", partial(Settings, device="cpu"))
 
 
 @pytest.fixture(scope="session")
