@@ -129,7 +129,7 @@ class LocalModel(HelperModel):
     def _backend(self) -> "BackgroundBackend":
         """A new one after a failure, such as a full GPU, and in a forked process."""
         with _starting:
-            if not (own := self._running) or own.has_failed or not own.thread.is_alive():
+            if not (own := self._running) or not own.is_serving:
                 own = self._running = self._new_backend()
                 # Also as Python exits, when a thread inside PyTorch would abort the process.
                 weakref.finalize(self, own.stop)

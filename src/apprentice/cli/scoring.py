@@ -9,7 +9,7 @@ from apprentice import launch
 from apprentice.cli.report import by_label
 from apprentice.episode import Episode
 from apprentice.errors import UserError
-from apprentice.evaluation.evaluate import baselines, evaluate
+from apprentice.evaluation.evaluate import baselines, evaluate, for_evaluation
 from apprentice.evaluation.statistics import paired_gain, pass_at_k, summarize
 from apprentice.recipe import Recipe
 from apprentice.recipe.file import load_recipe
@@ -117,6 +117,7 @@ def evaluate_costs(
             update = launch.load_checkpoint(player, folder)
             episodes = evaluate(player, tasks, update, f"cost {cost:g}")
             scores.append({"cost": cost, **summarize(episodes)})
+        player = for_evaluation(player, tasks)
         expert, model = expert_alone(player, tasks), never_ask(player, tasks, update)
     for score in scores:
         score["baselines"] = {"always_ask": always_ask(expert, score["cost"]), "never_ask": model}

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from apprentice.agents.ability import Ability, brief
+from apprentice.agents.ability import brief
 from apprentice.core.progress import Progress
 from apprentice.core.text import plain_text
 from apprentice.episode import Episode
@@ -18,6 +18,11 @@ from apprentice.tasks import Task
 log = logging.getLogger(__name__)
 
 
+def for_evaluation(player: Player, tasks: Sequence[Task]) -> Player:
+    """With copies of its abilities, so that nothing that these tasks teach reaches training."""
+    return replace(player, abilities=[own.for_evaluation(tasks) for own in player.abilities])
+
+
 def evaluate(
     player: Player,
     tasks: Sequence[Task],
@@ -25,16 +30,15 @@ def evaluate(
     name: str | None = None,
     attempt: int | None = None,
     *,
-    abilities: Sequence[Ability] = (),
     may_fail: bool = False,
 ) -> list[Episode]:
-    """With a `name`, progress is shown. The abilities, by default the player's, are copied first.
+    """With a `name`, progress is shown.
 
     A numbered `attempt` has random numbers of its own, and always samples.
     """
     recipe = player.recipe
     temperature = recipe.eval_temperature or (0.0 if attempt is None else recipe.temperature)
-    copies = [ability.for_evaluation(tasks) for ability in abilities or player.abilities]
+    copies = (player := for_evaluation(player, tasks)).abilities
     batches = [tasks]
     for copy in copies:
         batches = [part for batch in batches for part in copy.batches(batch)]
@@ -45,7 +49,7 @@ def evaluate(
 
     with ExitStack() as stack:
         bar = Progress(recipe.reads_terminal).bar(f"Evaluating {name}", len(tasks))
-        episodes = replace(player, abilities=copies).collect(
+        episodes = player.collect(
             (brief(copies, batch) for batch in batches),
             key="evaluation" if attempt is None else ("evaluation", attempt),
             attempts=1,
@@ -65,8 +69,7 @@ def evaluate(
 
 def baselines(player: Player, tasks: Sequence[Task], version: int) -> dict[str, Any]:
     """What the abilities say that the agent must beat, as a part of its score."""
-    copies = [ability.for_evaluation(tasks) for ability in player.abilities]
-    player = replace(player, abilities=copies)
-    each = (ability.baselines(player, tasks, version) for ability in copies)
+    player = for_evaluation(player, tasks)
+    each = (ability.baselines(player, tasks, version) for ability in player.abilities)
     found = {name: score for own in each for name, score in own.items()}
     return {"baselines": found} if found else {}

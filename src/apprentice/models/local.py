@@ -94,8 +94,6 @@ class LocalBackend(Backend):
 class BackgroundBackend(LocalBackend):
     """It has a thread and weights of its own, and so goes on while a learner works."""
 
-    has_failed = False
-
     def __init__(self, settings: Settings, chat: ChatFormat, model: Model, longest: int):
         super().__init__(settings, chat, model, longest)
         self._stop: Future[None] = Future()
@@ -126,6 +124,11 @@ class BackgroundBackend(LocalBackend):
     async def close(self) -> None:
         await asyncio.to_thread(self.stop)
 
+    @property
+    def is_serving(self) -> bool:
+        """Not after a failure, nor in a forked process, which has no such thread."""
+        return self.thread.is_alive() and not self._served.done()
+
     def stop(self) -> None:
         self._stop.set_result(None)
         if threading.current_thread() is not self.thread:
@@ -140,5 +143,4 @@ class BackgroundBackend(LocalBackend):
             self.sampler.serve(self._stop)
             self._served.set_result(None)
         except BaseException as error:
-            self.has_failed = True
             self._served.set_exception(error)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -84,9 +85,10 @@ class HeldOut:
         self, tasks: list[Task], update: int, name: str | None = None, saved: Sequence[Ability] = ()
     ) -> list[Episode]:
         self.sync.catch_up(update)
+        player = replace(self.player, abilities=saved or self.player.abilities)
         # Imitation is yet to teach the untrained model how to reply, so its failures stop nothing.
         may_fail = name == "untrained"
-        return evaluate(self.player, tasks, update, name, abilities=saved, may_fail=may_fail)
+        return evaluate(player, tasks, update, name, may_fail=may_fail)
 
 
 def _summary(episodes: list[Episode], update: int) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def tree_attention(
     """Takes [1, heads, tokens, width] and returns [1, tokens, heads, width]."""
     for name in ("softcap", "s_aux", "position_bias"):
         if options.get(name) is not None:
-            raise NotImplementedError(f"its attention uses {name}")
+            raise ValueError(f"its attention uses {name}")
     query, key = query.to(value.dtype), key.to(value.dtype)  # rotary code undoes autocast
     key, value = key[0].transpose(0, 1), value[0].transpose(0, 1)
     if tree_store:
