@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -145,3 +146,27 @@ def test_harvest_counts_one_in_the_singular(command, monkeypatch, tmp_path):
 
 def test_model_text_cannot_command_the_terminal():
     assert plain("[bold]\x1b[2J").plain == "[bold]\\x1b[2J"
+
+
+def test_only_plotting_and_dashboards_load_their_libraries():
+    unused = "{'matplotlib.figure', 'tensorboard'} & sys.modules.keys()"
+    code = f"import sys, apprentice.runs.plot, apprentice.runs.dashboards; sys.exit(len({unused}))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_file_that_a_recipe_leaves_open_is_written_at_the_exit(model_folder, tmp_path):
+    noting = "class Notes:\n    file = open('notes.txt', 'w')\nNotes.file.write('kept')\n"
+    (tmp_path / "noting.py").write_text(noting + SOUND)
+    line = ["-m", "apprentice", "check", "noting.py", "--set", f"model={model_folder}"]
+    subprocess.run([sys.executable, *line, "--set", "eval_limit=2"], cwd=tmp_path, check=True)
+    assert (tmp_path / "notes.txt").read_text() == "kept"
+
+
+def test_a_table_of_several_runs_does_not_score_their_starts(command, recipe_file, out):
+    command("train", recipe_file, "--out", out)
+    targets = [out, shutil.copytree(out, "other")]
+    _, table, progress = command("eval", *targets)
+    assert "Evaluating after" in progress and "Evaluating before" not in progress
+    scores, summary = json.loads(command("eval", *targets, "--json")[1]), Run.open(out).summary
+    assert scores["other"]["gain"] == summary["gain"]
+    assert re.search(rf"^other +{summary['after']['outcome']:.3f}", table, re.MULTILINE)

@@ -1,6 +1,7 @@
 """The `apprentice` command. Heavy modules load inside the commands that need them."""
 
 import ast
+import atexit
 import logging
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from typer import Argument, Option
 import apprentice
 from apprentice.cli import serve as serving
 from apprentice.cli.check import check
+from apprentice.cli.collector import before_exit, preload
 from apprentice.cli.evaluate import evaluate
 from apprentice.cli.memory import memory_app
 from apprentice.cli.options import Best, Overrides, RecipeName, RunFolder
@@ -39,6 +41,7 @@ def train(recipe: RecipeName, out: Out, overrides: Overrides = None) -> None:
     """Evaluate, train, and evaluate again. The same command resumes."""
     loaded = load_recipe(recipe).with_settings(**parse_overrides(overrides or []))
     with serving.until_stopped():
+        preload()
         return show_run(Console(), apprentice.train(loaded, out), out)
     saved = Run(out).checkpoints()
     where = f" Update {max(saved)} is saved in {out}." if saved else ""
@@ -66,7 +69,9 @@ def export(
     settings = parse_overrides(overrides or [])
     if settings.keys() - {"model"}:
         raise UserError("An export takes only --set model=PATH, for a base model that has moved.")
-    Run.open(run).export(folder, best=best, adapter=adapter, role=role, **settings)
+    source = Run.open(run)
+    preload("apprentice.runs.export")
+    source.export(folder, best=best, adapter=adapter, role=role, **settings)
     typer.echo(f"Exported to {folder}")
 
 
@@ -96,6 +101,7 @@ def new(
 
 
 def main() -> None:
+    atexit.register(before_exit)
     logging.basicConfig(format="%(message)s")
     try:
         app(prog_name="apprentice")

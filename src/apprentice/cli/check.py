@@ -8,6 +8,7 @@ from rich.console import Console
 
 from apprentice.checks.findings import Audit, Finding
 from apprentice.checks.overlap import overlap
+from apprentice.cli.collector import preload
 from apprentice.cli.options import Overrides, RecipeName
 from apprentice.cli.report import show_audit
 from apprentice.recipe import Recipe
@@ -24,6 +25,7 @@ def check(
     """Test tasks, tools and rewards with scripted ways to cheat. Exits 1 on a fault."""
     typer.echo("This calls the recipe's real tools and graders, with made-up arguments.", err=True)
     loaded = load_recipe(recipe).with_settings(**parse_overrides(overrides or []))
+    preload()
     result = audit_recipe(loaded, sample, try_model)
     show_audit(Console(), result)
     raise typer.Exit(1 if result.findings else 0)

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from apprentice.cli.collector import preload
 from apprentice.cli.options import Best, Overrides, RecipeFile, point_out_idle
 from apprentice.cli.report import show_scores
 from apprentice.errors import UserError
@@ -44,6 +45,7 @@ def evaluate(
             raise UserError(f"--recipe, --best and --costs need a run folder. {first} is not one.")
         read = READ_BY_EVALUATION - {"start_from"} if has_run else READ_BY_EVALUATION
         point_out_idle(settings.keys(), read | {"temperature"} if k else read, "this evaluation")
+        preload()
         from apprentice.cli import scoring
 
         if costs and isinstance(run := sources[first], Run):
@@ -51,7 +53,7 @@ def evaluate(
             typer.echo(f"Score against cost: {Run(Path(first)).cost_plot_file}")
             score, rows = {"costs": scores}, {f"Cost {one['cost']:g}": one for one in scores}
         else:
-            score, rows = scoring.evaluate_all(sources, settings, recipe, best, k)
+            score, rows = scoring.evaluate_all(sources, settings, recipe, best, k, as_json)
     if as_json:
         typer.echo(json.dumps(score, indent=2))
     else:

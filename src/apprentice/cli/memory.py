@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from apprentice.cli.collector import preload
 from apprentice.cli.options import RunFolder
 from apprentice.errors import UserError
 from apprentice.runs.run import Run
@@ -98,6 +99,7 @@ def erase(
     model: Annotated[str | None, Option(help="Where the model is, if it has moved.")] = None,
 ) -> None:
     """Remove a text from every memory, the journal and the recorded episodes, for good."""
+    preload("apprentice.engine.weights.loading")
     from apprentice.advice import editing
     from apprentice.engine.weights import loading
     from apprentice.serving.erasing import Erasure

@@ -30,13 +30,19 @@ class Scored(NamedTuple):
 
 
 def evaluate_all(
-    sources: dict[str, Run | Recipe | None], overrides: Json, file: str | None, best: bool, k: int
+    sources: dict[str, Run | Recipe | None],
+    overrides: Json,
+    file: str | None,
+    best: bool,
+    k: int,
+    as_json: bool,
 ) -> tuple[Json, Json]:
     """The scores as JSON has them, and as the rows of a table. None stands for a hosted model."""
     results: dict[str, Scored] = {}
+    shows_gain = as_json or len(sources) == 1  # a table of several has no row for a run's start
     for name, source in sources.items():
         if isinstance(source, Run):
-            results[name] = evaluate_run(source, overrides, file, best, k)
+            results[name] = evaluate_run(source, overrides, file, best, k, shows_gain)
         elif source:
             # Loaded again, so that what its code imports is not another target's.
             own = load_recipe(name) if len(sources) > 1 else source
@@ -75,16 +81,23 @@ def evaluate_recipe(
 
 
 def evaluate_run(
-    run: Run, overrides: Json, recipe_file: str | None = None, best: bool = False, k: int = 0
+    run: Run,
+    overrides: Json,
+    recipe_file: str | None = None,
+    best: bool = False,
+    k: int = 0,
+    with_gain: bool = True,
 ) -> Scored:
     """A run's score, with `before` for the policy as RL began and the paired `gain`."""
     recipe, splits = as_trained(run, overrides, recipe_file)
     latest = run.checkpoint(best)
     with launch.evaluator_for(recipe, splits, run) as player:
-        start = launch.load_checkpoint(player, run.checkpoint_folder(0))
-        before = evaluate(player, splits.evaluation, start, "before")
+        if with_gain:
+            start = launch.load_checkpoint(player, run.checkpoint_folder(0))
+            before = evaluate(player, splits.evaluation, start, "before")
         after = _play(player, recipe, splits, launch.load_checkpoint(player, latest), "after", k)
-    after.score.update(before=summarize(before), gain=paired_gain(before, after.episodes))
+    if with_gain:
+        after.score.update(before=summarize(before), gain=paired_gain(before, after.episodes))
     return after
 
 

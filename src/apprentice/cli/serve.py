@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from apprentice.cli.collector import preload
 from apprentice.cli.options import Best, Overrides, RecipeFile, RunFolder, point_out_idle
 from apprentice.errors import UserError
 from apprentice.recipe.file import parse_overrides
@@ -68,6 +69,7 @@ def serve(
     expert = "recipe" if own_expert or settings.get("expert") else "inbox"
     options: dict[str, Any] = {"expert": expert, "records": record, "shares_all": share_answers}
     with until_stopped(), closing(Server(host, port)) as server:
+        preload()
         from apprentice.launch import service_for
         from apprentice.serving.api import api, keep_working
 
@@ -99,6 +101,7 @@ def chat(
     if not all("=" in field for field in task or []):
         raise UserError("--task takes NAME=VALUE.")
     fields = dict(field.split("=", 1) for field in task or [])
+    preload()
     from apprentice.launch import service_for
     from apprentice.serving.api import keep_working
     from apprentice.serving.conversing import converse

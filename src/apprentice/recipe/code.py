@@ -40,6 +40,10 @@ class _Project:
 _projects: dict[Path, _Project] = {}
 
 
+def has_run_users_code() -> bool:
+    return bool(_projects)
+
+
 def run_file(file: Path, source: bytes, has_neighbours: bool) -> object:
     spec = importlib.util.spec_from_file_location(f"recipe_{digest(str(file))}", file)
     if spec is None:

@@ -6,10 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
-
 from apprentice.core.files import remove
 from apprentice.core.seeds import digest
 from apprentice.errors import UserError, first_line
@@ -30,6 +26,9 @@ def scalars(row: Row) -> dict[str, float]:
 
 def _tensorboard(run: Run) -> Callable[[Row], None]:
     """It begins as a copy of `metrics.jsonl`, so a resume leaves no update in it twice."""
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
     remove(run.tensorboard_folder)
     run.tensorboard_folder.mkdir()
     path = run.tensorboard_folder / f"events.out.tfevents.{time.time_ns()}"
@@ -39,13 +38,12 @@ def _tensorboard(run: Run) -> Callable[[Row], None]:
             for event in events:
                 RecordWriter(file).write(event.SerializeToString())
 
-    write(Event(wall_time=time.time(), file_version="brain.Event:2"), *map(_event, run.metrics))
-    return lambda row: write(_event(row))
+    def event_of(row: Row) -> Any:
+        values = [{"tag": name, "simple_value": value} for name, value in scalars(row).items()]
+        return Event(wall_time=time.time(), step=row["update"], summary={"value": values})
 
-
-def _event(row: Row) -> Any:
-    values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars(row).items()]
-    return Event(wall_time=time.time(), step=row["update"], summary=Summary(value=values))
+    write(Event(wall_time=time.time(), file_version="brain.Event:2"), *map(event_of, run.metrics))
+    return lambda row: write(event_of(row))
 
 
 @contextmanager

@@ -1,24 +1,27 @@
 """The pictures in a run folder."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
-from typing import Any
-
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from typing import TYPE_CHECKING, Any
 
 from apprentice.core.files import atomically
 from apprentice.runs.run import Run
 from apprentice.tasks import Task
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _STRETCHES = 10
 
 
 @contextmanager
 def _picture(file: Path, xlabel: str, ylabel: str) -> Iterator[Axes]:
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(7, 4), dpi=130, layout="constrained")
     axes = figure.subplots()
     yield axes
@@ -31,6 +34,8 @@ def _picture(file: Path, xlabel: str, ylabel: str) -> Iterator[Axes]:
 
 
 def plot_learning_curve(run: Run) -> None:
+    from matplotlib.ticker import MaxNLocator
+
     metrics, summary = run.metrics, run.summary
     rows = [{"update": 0, "validation": summary["before"].get("validation")}, *metrics]
     places, ends = [0, len(metrics)], [summary["before"], summary["after"]]
