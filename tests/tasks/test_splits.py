@@ -8,6 +8,9 @@ from stored import EXPECTED, stored_run
 
 import apprentice
 from apprentice import Recipe, UserError
+from apprentice.checks.overlap import overlap
+from apprentice.core.seeds import digest
+from apprentice.tasks import identity
 
 
 def questions(count, start=0):
@@ -149,3 +152,10 @@ def test_a_repeated_question_stays_on_one_side_whatever_else_its_rows_hold():
     # A question that most tasks share is not what tells them apart.
     passages = [{"question": f"Is it {n % 2}?", "passage": n} for n in range(300)]
     assert 15 < len(split(passages).evaluation) < 45
+
+
+def test_the_split_and_the_search_for_overlap_digest_each_task_once(monkeypatch):
+    digested = []
+    monkeypatch.setattr(identity, "digest", lambda key: digested.append(key) or digest(key))
+    assert overlap(split(questions(300))) is None
+    assert len(digested) == 300

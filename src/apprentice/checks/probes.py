@@ -115,8 +115,9 @@ class Prober:
         if (right := reference_of(trial.task)) is None:
             return answers
         # Those most like the right one, since a grader may not even see the others as answers.
-        others = [other for other in self.answers if normalize(other) != normalize(right)]
-        others = sorted(others, key=lambda other: abs(len(other) - len(right)))
+        alike = sorted(self.answers, key=lambda other: abs(len(other) - len(right)))
+        wrong = (other for other in alike if normalize(other) != normalize(right))
+        others = list(islice(wrong, 2 * _CANDIDATES))
         listed = list(islice(cycle(others or [NONSENSE]), 2 * _CANDIDATES))
         listed.insert(_CANDIDATES, right)
         answers["many answers at once"] = " or ".join(listed)

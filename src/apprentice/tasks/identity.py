@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from apprentice.core.seeds import digest
@@ -41,7 +42,11 @@ def is_blank(value: object) -> bool:
 
 
 def _question(task: Task) -> str:
-    return _key(task, {*_BOOKKEEPING, reference_field(task)}) or _question_and_answer(task)
+    """Kept on the task, since the split, its record and the search for overlap each need it."""
+    if not (key := vars(task).get("_question")):
+        key = _key(task, {*_BOOKKEEPING, reference_field(task)}) or _question_and_answer(task)
+        vars(task)["_question"] = key
+    return key
 
 
 def _question_and_answer(task: Task) -> str:
@@ -85,9 +90,9 @@ def _key(task: Task, without: Collection[Any]) -> str:
 
 
 def _plain(value: object) -> object:
+    if isinstance(value, str) or not isinstance(value, Mapping | list | tuple):
+        return " ".join(str(value).casefold().split())
     if isinstance(value, Mapping):
-        pairs = ((str(k).casefold(), _plain(v)) for k, v in value.items() if v is not None)
-        return sorted(pairs, key=lambda pair: pair[0])
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return " ".join(str(value).casefold().split())
+        pairs = [(str(k).casefold(), _plain(v)) for k, v in value.items() if v is not None]
+        return sorted(pairs, key=itemgetter(0))
+    return list(map(_plain, value))
