@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from io import StringIO
 from urllib.parse import urlsplit
 
@@ -17,6 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import apprentice
 from apprentice import UserError
+from apprentice.chat.steering import Steering
 from apprentice.server.hosting import Server
 from apprentice.training.sources.demonstrations import _from_conversation
 
@@ -86,6 +88,18 @@ def test_a_stream_comes_in_pieces_that_add_up_to_the_whole_reply(run, options):
             pieces.append([c.choices[0].delta.content or "" for c in create(**asked, stream=True)])
             assert "".join(pieces[-1]) == create(**asked).choices[0].message.content
     assert max(map(len, pieces)) > 10 and len(set(map("".join, pieces))) == 5
+
+
+def test_a_long_stream_is_not_read_whole_at_every_token(run, monkeypatch):
+    read, settled = [], Steering.settled_text
+    monkeypatch.setattr(Steering, "settled_text", lambda *a: read.append(len(a[3])) or settled(*a))
+    with served(run) as (url, service):
+        service.player.backend.sampler.stop_ids = ()
+        create = partial(client_of(url).chat.completions.create, model="run", max_tokens=900)
+        whole = create(messages=user("q")).choices[0].message.content
+        pieces = [c.choices[0].delta.content or "" for c in create(messages=user("q"), stream=True)]
+    assert "".join(pieces) == whole
+    assert read[:100] == [*range(1, 101)] and read[-1] > 890 and len(read) < 600
 
 
 def test_a_small_top_p_leaves_only_the_likeliest_token(run):

@@ -1,6 +1,7 @@
 """Where a served reply comes from: the sampler, with the caller's options."""
 
 import random
+import time
 
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.core.seeds import seed_for
@@ -11,6 +12,9 @@ from apprentice.server.neutral import Listener, ModelRequest
 
 _COLDEST = 1e-3
 """Below this temperature the likeliest token is taken, since dividing by it would overflow."""
+_GROWTH, _SECONDS = 1.005, 0.25
+"""Finding a stream's next piece reads the whole reply, while every other caller waits. So a long
+one is read again only when it has grown by this factor, or after this time."""
 
 
 def speaker_for(player: Player, asked: ModelRequest, hear: Listener | None = None) -> Speaker:
@@ -21,9 +25,12 @@ def speaker_for(player: Player, asked: ModelRequest, hear: Listener | None = Non
     seed, heard = random.getrandbits(63) if asked.seed is None else asked.seed, 0
 
     async def speak(turn: Turn) -> Step:
+        read, read_at = 0, 0.0
+
         def on_token(ids: list[int]) -> None:
-            nonlocal heard
-            if hear:
+            nonlocal heard, read, read_at
+            if hear and (len(ids) >= _GROWTH * read or time.monotonic() > read_at + _SECONDS):
+                read, read_at = len(ids), time.monotonic()
                 text = turn.steering.settled_text(player.chat, turn.prompt_ids, ids, turn.tools)
                 if len(text) > heard:
                     hear(text[heard:])
