@@ -1,3 +1,4 @@
+import asyncio
 import shutil
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 from apprentice import UserError
+from apprentice.agents.calling import call
 from apprentice.errors import BrokenReference
 from apprentice.rewards import Case, code_in, failures
 from apprentice.tools import Sandbox
@@ -92,9 +94,20 @@ def test_it_cannot_reach_a_server(sandbox):
 def test_it_does_not_outlive_its_limit():
     stubborn = "import signal\nsignal.signal(signal.SIGTERM, signal.SIG_IGN)\nwhile True: pass"
     assert "over 0.5 seconds" in Sandbox(seconds=0.5, memory_mb=123).python(stubborn)
-    time.sleep(0.3)
+    assert_all_have_ended(memory_mb=123)
+
+
+def test_it_does_not_outlive_a_call_that_is_abandoned():
+    running = call(Sandbox(seconds=5, memory_mb=124).python, "while True: pass")
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(running, 0.3))
+    assert_all_have_ended(memory_mb=124)
+
+
+def assert_all_have_ended(memory_mb):
+    time.sleep(0.5)
     commands = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
-    assert not [command for command in commands if str(123 * 2**20) in command]
+    assert not [command for command in commands if str(memory_mb * 2**20) in command]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import sysconfig
 import threading
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
@@ -113,17 +114,16 @@ class Sandbox:
             rules.write(_system_call_filter())
             rules.seek(0)
             command = [*_confined(), "--seccomp", str(rules.fileno()), *program]
-            try:
-                status = subprocess.run(
-                    [*command, str(started.fileno())],
-                    input=code.encode(errors="replace"),
-                    stdout=stdout,
-                    stderr=stderr,
-                    pass_fds=[rules.fileno(), started.fileno()],
-                    timeout=self.seconds,
-                    env={},
-                ).returncode
-            except subprocess.TimeoutExpired:
+            with subprocess.Popen(
+                [*command, str(started.fileno())],
+                stdin=subprocess.PIPE,
+                stdout=stdout,
+                stderr=stderr,
+                pass_fds=[rules.fileno(), started.fileno()],
+                env={},
+            ) as process:
+                status = _status(process, code.encode(errors="replace"), self.seconds)
+            if status is None:
                 late = f"It ran for over {self.seconds:g} seconds."
                 return Ran(self._text(stdout, more_output), late, self._end(stderr))
             output, complaint = self._text(stdout, more_output), self._end(stderr)
@@ -142,6 +142,20 @@ class Sandbox:
         file.seek(0)
         text = file.read(self.max_output + more).decode(errors="replace")
         return text + "... [shortened]" * bool(file.read(1))
+
+
+def _status(process: subprocess.Popen[bytes], code: bytes, seconds: float) -> int | None:
+    """None if it is late. `subprocess`'s own time-out polls, which doubles a short run's time."""
+    waiter = threading.Thread(target=process.communicate, args=[code], daemon=True)
+    deadline = time.monotonic() + seconds
+    try:
+        waiter.start()
+        while waiter.is_alive() and (left := deadline - time.monotonic()) > 0:
+            waiter.join(min(left, 0.05))  # an abandoned call can be ended only between these
+        return process.returncode
+    finally:
+        process.kill()
+        waiter.join()
 
 
 @cache
