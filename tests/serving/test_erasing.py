@@ -1,14 +1,20 @@
 """A text that is erased is nowhere in the run, which goes on working."""
 
 import json
+from copy import deepcopy
+from functools import partial
+from unittest.mock import Mock
 
 import advised
 import pytest
 from clients import advised_reply, ask, content, give_feedback, left_open, served
+from hypothesis import example, given
+from hypothesis import strategies as st
 from scripted import CHAT
 from stored import stored_run
 
 import apprentice
+from apprentice import Episode, Step
 from apprentice.advice.memory import Memory
 from apprentice.runs.writer import claimed
 from apprentice.serving.erasing import Erasure
@@ -91,3 +97,29 @@ def test_a_text_is_found_as_whole_words_in_any_script(name, holding, other):
     holds = Erasure(name)._holds
     assert holds(holding) and holds(json.dumps(holding))
     assert not holds(other) and not holds(json.dumps(other))
+
+
+def growing(pieces):
+    steps, ids = [], []
+    for piece in map(CHAT.template.encode_text, pieces):
+        steps.append(Step(ids, piece))
+        ids = ids + piece
+    return steps
+
+
+@example([["so ", "Eve", "ry"]])
+@given(st.lists(st.lists(st.sampled_from(["Eve", "ry", " ", "E", "ve"]), max_size=6), max_size=3))
+def test_steps_that_continue_each_other_are_erased_as_each_would_be_alone(conversations):
+    erase = partial(Erasure("Eve")._of_episode, tokenizer=CHAT.template.tokenizer)
+    together = [step for pieces in conversations for step in growing(pieces)]
+    alone = deepcopy(together)
+    erase(Episode(0, together))
+    for step in alone:
+        erase(Episode(0, [step]))
+    assert together == alone
+
+
+def test_a_long_episode_without_the_text_is_decoded_once():
+    backend = Mock(wraps=CHAT.template.tokenizer.backend_tokenizer)
+    Erasure("Eve")._of_episode(Episode(0, growing(["Adam "] * 50)), Mock(backend_tokenizer=backend))
+    assert sum(len(call.args[0]) for call in backend.decode.call_args_list) == 250

@@ -16,7 +16,7 @@ from tokenizers.decoders import DecodeStream
 from apprentice.advice.audiences import user_of
 from apprentice.advice.memory import Memory
 from apprentice.core.files import write_json, write_text
-from apprentice.episode import Episode
+from apprentice.episode import Episode, Step
 from apprentice.errors import UserError
 from apprentice.runs.episode_files import read_episodes, write_episodes
 from apprentice.runs.folder import MEMORY_FILE
@@ -36,14 +36,17 @@ _ESCAPED_LETTER = r"\\u0(?:0[c-f]|[1-9a-d][0-9a-f])[0-9a-f]"
 _ESCAPE = r"\\(?:[nrt]|u[0-9a-f]{4})"
 
 
-def _as_whole_words(text: str) -> str:
-    """The name Eve is not in "seven". Scripts without spaces have no such edges."""
+def _as_whole_words(text: str) -> tuple[str, str]:
+    """The name Eve is not in "seven". Scripts without spaces have no such edges.
+
+    Returns the pattern up to the text's end, and that of the edge after it.
+    """
     forms = {text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))}
     forms |= {json.dumps(f, ensure_ascii=a)[1:-1] for f in forms for a in (False, True)}
     spelt = (r"(?:\s|\\[nrt])++".join(map(regex.escape, f.split())) for f in sorted(forms))
     first, last = _kind_of(text[0]), _kind_of(text[-1])
     before = rf"(?<!(?:{first})(?<!{_ESCAPE}))(?<!(?={first}){_ESCAPE})"
-    return f"{before}(?:{'|'.join(spelt)})(?!{last})"
+    return f"{before}(?:{'|'.join(spelt)})", f"(?!{last})"
 
 
 def _kind_of(character: str) -> str:
@@ -58,7 +61,8 @@ class Erasure:
     def __init__(self, text: str, dry_run: bool = False):
         if not _SHORTEST <= len(text.strip()) <= _LONGEST:
             raise UserError(f"Give a text of {_SHORTEST} to {_LONGEST} characters.")
-        self._pattern = regex.compile(_as_whole_words(text.strip()), regex.IGNORECASE | regex.V1)
+        (start, edge), flags = _as_whole_words(text.strip()), regex.IGNORECASE | regex.V1
+        self._pattern, self._start = regex.compile(start + edge, flags), regex.compile(start, flags)
         self._dry_run = dry_run
 
     def of_run(self, run: Run, tokenizer: Any) -> Counter[str]:
@@ -108,7 +112,7 @@ class Erasure:
         places += [(step, name) for step in episode.steps for name in ("text", "message")]
         places += [(c, name) for c in episode.consultations for name in ("answer", "lesson")]
         changes = [(owner, name, self._without(getattr(owner, name))) for owner, name in places]
-        for step in episode.steps:
+        for step in self._suspects(episode.steps, tokenizer):
             ids, length = step.prompt_ids + step.action_ids, len(step.prompt_ids)
             ids = self._blanked(ids, tokenizer)
             changes += [(step, "prompt_ids", ids[:length]), (step, "action_ids", ids[length:])]
@@ -117,6 +121,20 @@ class Erasure:
         for change in changed:
             setattr(*change)
         return bool(changed)
+
+    def _suspects(self, steps: list[Step], tokenizer: Any) -> Iterator[Step]:
+        """Most steps are the start of a later one, so reading that can clear them all."""
+        cleared: list[int] = []
+        for step in reversed(steps):
+            if (ids := step.prompt_ids + step.action_ids) == cleared[: len(ids)]:
+                continue
+            # Without the edge, since an earlier step may end where this one goes on with the word.
+            if self._start.search(
+                tokenizer.backend_tokenizer.decode(ids, skip_special_tokens=False)
+            ):
+                yield step
+            else:
+                cleared = ids
 
     def _blanked(self, ids: list[int], tokenizer: Any) -> list[int]:
         """As many ids as before, since log-probs and advantages stand beside them."""
