@@ -62,6 +62,8 @@ def _frame_rows(frame: Any, name: str) -> Records:
 
 
 def _plain(value: Any) -> Any:
+    if type(value) is str:  # most are, and the tests below are slow
+        return value
     if is_missing(value):
         return None
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta | Decimal | UUID):
