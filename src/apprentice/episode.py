@@ -1,11 +1,11 @@
 """The records that everything shares."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat
 
 Message = dict[str, Any]
 """A chat message, in the layout that Transformers' chat templates take."""
@@ -55,11 +55,25 @@ def finite(value: object, name: str) -> float:
     return float(value)
 
 
+class SharedIds(NamedTuple):
+    """The first `kept` ids of a list that other prompts share, and then some of its own."""
+
+    shared: list[int]
+    kept: int
+    own: list[int]
+
+    def whole(self) -> list[int]:
+        ids = self.shared[: self.kept]
+        ids += self.own
+        return ids
+
+
 @dataclass
 class Step:
     """What the model saw and what it sampled. The ids are the record; `text` is a view."""
 
     prompt_ids: list[int]
+    """An episode's steps hold their common start once, and each read then makes a new list."""
     action_ids: list[int]
     logprobs: list[float] = field(default_factory=list)
     advantages: list[float] = field(default_factory=list)
@@ -92,6 +106,17 @@ class Step:
         if name == "outcome":
             raise ValueError('"outcome" is not a process reward: return it as the outcome')
         self.rewards[name] = self.rewards.get(name, 0.0) + finite(value, f"reward {name!r}")
+
+    def hold_prompt(self, ids: list[int] | SharedIds) -> None:
+        vars(self)["prompt_ids"] = ids
+
+    def _prompt(self) -> list[int]:
+        ids: list[int] | SharedIds = vars(self)["prompt_ids"]
+        return ids.whole() if isinstance(ids, SharedIds) else ids
+
+
+# Within the class, `dataclass` would take the property for the field's default.
+Step.prompt_ids = property(Step._prompt, Step.hold_prompt)  # type: ignore[assignment]
 
 
 @dataclass
@@ -177,8 +202,8 @@ def by_group(episodes: Iterable[Episode]) -> list[list[Episode]]:
     return list(groups.values())
 
 
-def shared_length(first: list[int], second: list[int]) -> int:
-    """The length of the prefix that two sequences of ids have in common."""
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """The length of the prefix that two sequences, as of ids, have in common."""
     low, high = 0, min(len(first), len(second))
     while low < high:  # slices compare at C speed, which beats a loop over the ids
         middle = (low + high + 1) // 2

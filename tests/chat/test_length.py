@@ -99,7 +99,7 @@ def test_a_prompt_that_fits_exactly_is_never_refused(turns, block):
 
 
 def test_a_short_prompt_is_answered_while_a_long_one_is_being_encoded(monkeypatch):
-    answered, original = threading.Event(), QWEN.template.encode
+    answered, original = threading.Event(), QWEN.renderer.render
 
     def encode(messages, *more, **options):
         assert len(messages[0]["content"]) < 1000 or answered.wait(10)
@@ -112,7 +112,7 @@ def test_a_short_prompt_is_answered_while_a_long_one_is_being_encoded(monkeypatc
         answered.set()
         return short.text, (await long).text
 
-    monkeypatch.setattr(QWEN.template, "encode", encode)
+    monkeypatch.setattr(QWEN.renderer, "render", encode)
     assert asyncio.run(both()) == ("ok", "ok")
 
 

@@ -18,10 +18,10 @@ from apprentice.agents.policy import (
     Tools,
     without_stalling,
 )
-from apprentice.agents.tool import Tool, ToolLike, as_tool, schemas
+from apprentice.agents.tool import Tool, ToolLike, schemas
 from apprentice.chat.json_schema import parameters_of
+from apprentice.chat.length import size_of
 from apprentice.chat.messages import NOTE, ToolCall, ToolSchema, assistant_message, shorten
-from apprentice.chat.normalising import normalized
 from apprentice.core.seeds import digest
 from apprentice.core.text import message_text
 from apprentice.episode import REFLECTION, Consultation, Episode, Message, Step
@@ -113,8 +113,10 @@ class AdvisedPolicy(PolicyWrapper):
     async def act(self, messages: Sequence[Message], *, tools: Tools = (), **options: Any) -> Reply:
         """If the model asks, the reply's text is the expert's, and its step is the asking."""
         act: Callable[..., Awaitable[Reply]] = partial(self.inner.act, **options)
-        messages, offered = normalized(messages), self._with_expert(tools)
-        shown = await without_stalling(self._with_note, messages, schemas(offered))
+        messages, offered = self._normalized(messages), self._with_expert(tools)
+        # Only placing the note, in the first prompt, encodes anything.
+        size = size_of(messages, schemas(offered)) if self._note_at < 0 else 0
+        shown = await without_stalling(partial(self._with_note, messages, offered), size)
         reply = await act(shown, tools=offered)
         for earlier in self.episode.consultations:
             earlier.is_final = False
@@ -170,7 +172,7 @@ class AdvisedPolicy(PolicyWrapper):
 
     def _with_expert(self, tools: Tools) -> list[ToolLike | ToolSchema]:
         """Functions stay functions, whose arguments are checked more leniently than a schema's."""
-        own = [tool if isinstance(tool, dict) else as_tool(tool) for tool in tools]
+        own = self._toolbox.of(tools)
         if self.briefing.expert and parameters_of(ASK.name, schemas(own)) is not None:
             raise UserError(f"A recipe with an expert cannot have its own tool {ASK.name}.")
         return [*own, ASK.schema] if self.briefing.expert else [*own]

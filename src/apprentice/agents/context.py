@@ -6,7 +6,6 @@ from itertools import chain, pairwise
 
 from apprentice.agents.policy import Policy, Tools
 from apprentice.chat.messages import NOTE
-from apprentice.chat.normalising import normalized
 from apprentice.episode import Message
 
 SUMMARY_REQUEST = "Summarize what you have learned so far that the task needs. Call no tool."
@@ -91,7 +90,6 @@ STRATEGIES = {"append": Append, "window": Window, "summarize": Summarize}
 
 def in_turns(messages: list[Message], opening: int) -> tuple[list[Message], Turns]:
     """The task, which the first `opening` messages state, and the turns after it."""
-    messages = normalized(messages)
     starts = [i for i, m in enumerate(messages) if i >= opening and m["role"] == "assistant"]
     bounds = [*starts, len(messages)]
     return messages[: bounds[0]], [messages[start:end] for start, end in pairwise(bounds)]

@@ -11,7 +11,7 @@ from apprentice.agents.context import Append, Aside, in_turns
 from apprentice.agents.policy import LimitReached, Policy, Reply
 from apprentice.agents.tool import ToolLike
 from apprentice.chat.messages import ToolSchema
-from apprentice.chat.normalising import normalized
+from apprentice.chat.normalising import Normalizer
 from apprentice.episode import Ending, Message, Outcome, Step
 from apprentice.errors import UserError
 
@@ -76,14 +76,20 @@ async def play(
     make_env: EnvFactory, context: Append, policy: Policy, task: dict[str, Any]
 ) -> Outcome:
     """An environment as an agent: one more caller of `Policy.act`."""
+    normalized = Normalizer(lent=True)
+
+    async def view(aside: Aside | None) -> list[Message]:
+        if type(context) is Append and type(policy) is Policy:  # nobody reads them before it does
+            return now.messages
+        return await context.view(*in_turns(normalized(now.messages), opening), aside)
+
     async with opened(make_env, task) as env:
         now = Transition(normalized(await call(env.reset)))
         opening, episode = len(now.messages), policy.episode
         acted: Step | None = None
         while not (now.terminated or now.truncated):
             try:
-                aside = Aside(policy, env.tools, now.state)
-                shown = await context.view(*in_turns(now.messages, opening), aside)
+                shown = await view(Aside(policy, env.tools, now.state))
                 reply = await policy.act(shown, tools=env.tools, state=now.state)
             except LimitReached as limit:
                 # A first turn can run out too, by asking an expert who is away.
@@ -99,8 +105,7 @@ async def play(
             episode.ending = Ending.TRUNCATED
         is_artificial = now.truncated or not env.limits_are_part_of_task
         if is_artificial and not now.terminated and now.messages:
-            shown = await context.view(*in_turns(now.messages, opening), None)
-            episode.next_prompt_ids = policy.prompt_ids(shown, env.tools)
+            episode.next_prompt_ids = policy.prompt_ids(await view(None), env.tools)
         return now.outcome
 
 

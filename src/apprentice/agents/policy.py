@@ -5,17 +5,18 @@ from collections.abc import Awaitable, Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from apprentice.agents.calling import EndsEpisode
-from apprentice.agents.tool import ToolLike, schemas, with_errors
+from apprentice.agents.tool import Toolbox, ToolLike, schemas, with_errors
 from apprentice.chat.conversation import Conversation, Prompt, Untokenized
 from apprentice.chat.format import ChatFormat
-from apprentice.chat.length import SMALL, size_of
+from apprentice.chat.length import SMALL
 from apprentice.chat.messages import Parsed, ToolCall, ToolSchema
-from apprentice.chat.normalising import normalized
+from apprentice.chat.normalising import Normalizer
+from apprentice.chat.reuse import Mapped
 from apprentice.chat.screen import Screen
 from apprentice.chat.steering import Steering
 from apprentice.core.seeds import digest
@@ -107,6 +108,11 @@ class Policy:
         self._turns = 0
         self._in_order = asyncio.Lock()
         self._steps: dict[int, Step] = {}
+        self._copies = Mapped()
+
+    @cached_property
+    def _toolbox(self) -> Toolbox:
+        return Toolbox()
 
     async def act(
         self,
@@ -127,10 +133,11 @@ class Policy:
         async with self._in_order:  # a short prompt must not overtake a long one
             if self.turns_left <= 0:
                 raise LimitReached(Ending.OUT_OF_TURNS)
-            offered = schemas(tools)
+            offered = schemas(tools := self._toolbox.of(tools))
             opening = steering.opening(self._chat, offered) if self._chat else []
             prompt = await self._fit(messages, offered, self.max_prompt_tokens - len(opening))
-            shown = deepcopy(prompt.messages)
+            self._copies = self._copies.updated(prompt.messages, deepcopy)
+            shown = [*self._copies.results]
             turn = Turn(
                 self._turns, prompt.ids, shown, prompt.tools, uses_turn, steering, opening, role
             )
@@ -144,7 +151,9 @@ class Policy:
         # The message keeps a call with bad arguments, so an HTTP client still gets it as a call.
         calls = with_errors(parsed.calls, tools) if steering.checks_calls else parsed.calls
         step.malformed = sum(bool(call.error) for call in calls)
-        step.state = digest(prompt.ids if state is None else state)
+        prompts = self._conversation.prompts
+        step.state = prompts.digest(prompt.ids) if state is None else digest(state)
+        step.hold_prompt(prompts.add(step.prompt_ids))
         # Concurrent turns finish in any order, and are recorded in the order they were asked.
         self._steps[turn.index] = step
         self.episode.steps = [self._steps[index] for index in sorted(self._steps)]
@@ -154,7 +163,9 @@ class Policy:
 
     async def _fit(self, messages: Sequence[Message], tools: list[ToolSchema], room: int) -> Prompt:
         conversation, loop = self._conversation, asyncio.get_running_loop()
-        prompt = await without_stalling(partial(conversation.fit, limit=room), messages, tools)
+        messages = conversation.normalized(messages)
+        size = conversation.size_of_news(messages, tools)
+        prompt = await without_stalling(partial(conversation.fit, messages, tools, room), size)
         where = f"A prompt of task {self.episode.task_id!r}"
         conversation.screen.report(where, _reported.setdefault(loop, set()))
         if prompt.ids:
@@ -170,7 +181,7 @@ class Policy:
 
     def as_shown(self, messages: Sequence[Message], tools: list[ToolSchema]) -> list[Message]:
         """The messages as the model would read them."""
-        return self._conversation.fit(messages, tools, self.max_prompt_tokens).messages
+        return deepcopy(self._conversation.fit(messages, tools, self.max_prompt_tokens).messages)
 
     def prompt_ids(self, messages: Sequence[Message], tools: Tools = ()) -> list[int]:
         """The prompt that `act` would build, or nothing if it would not fit."""
@@ -183,6 +194,10 @@ class PolicyWrapper(Policy):
     def __init__(self, inner: Policy):
         self.inner, self.episode = inner, inner.episode
         self.max_prompt_tokens = inner.max_prompt_tokens
+
+    @cached_property
+    def _normalized(self) -> Normalizer:
+        return Normalizer(lent=True)
 
     @property
     def turns_left(self) -> int:
@@ -197,25 +212,21 @@ class PolicyWrapper(Policy):
         return messages, tools
 
     async def act(self, messages: Sequence[Message], *, tools: Tools = (), **options: Any) -> Reply:
-        messages, tools = self.shown(normalized(messages), tools)
+        messages, tools = self.shown(self._normalized(messages), tools)
         return await self.inner.act(messages, tools=tools, **options)
 
     def as_shown(self, messages: Sequence[Message], tools: list[ToolSchema]) -> list[Message]:
         return self.inner.as_shown(messages, tools)
 
     def prompt_ids(self, messages: Sequence[Message], tools: Tools = ()) -> list[int]:
-        return self.inner.prompt_ids(*self.shown(normalized(messages), tools))
+        return self.inner.prompt_ids(*self.shown(self._normalized(messages), tools))
 
 
-async def without_stalling(
-    encode: Callable[[Sequence[Message], list[ToolSchema]], T],
-    messages: Sequence[Message],
-    tools: list[ToolSchema],
-) -> T:
-    """A long prompt is encoded on a thread, since all episodes and callers share the loop."""
-    if size_of(messages, tools) <= SMALL:
-        return encode(messages, tools)
-    return await asyncio.get_running_loop().run_in_executor(_encoders, encode, messages, tools)
+async def without_stalling(encode: Callable[[], T], size: int) -> T:
+    """Many bytes are encoded on a thread, since all episodes and callers share the loop."""
+    if size <= SMALL:
+        return encode()
+    return await asyncio.get_running_loop().run_in_executor(_encoders, encode)
 
 
 def too_long(tokens: int, limit: int) -> str:

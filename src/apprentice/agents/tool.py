@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -94,6 +95,23 @@ ToolLike = Tool | Callable[..., Any]
 
 def as_tool(tool: ToolLike) -> Tool:
     return tool if isinstance(tool, Tool) else Tool(tool)
+
+
+class Toolbox:
+    """An episode's tools. A function that is offered at every step is made into a tool once."""
+
+    def __init__(self) -> None:
+        self._made = lru_cache(maxsize=256)(lambda function, *_: Tool(function))
+
+    def of(self, tools: Sequence[ToolLike | ToolSchema]) -> list[Tool | ToolSchema]:
+        return [tool if isinstance(tool, dict | Tool) else self._of(tool) for tool in tools]
+
+    def _of(self, function: Callable[..., Any]) -> Tool:
+        if inspect.isfunction(function) or inspect.ismethod(function):
+            named = (getattr(function, "__kwdefaults__", None) or {}).items()
+            with suppress(TypeError):  # a default that can change, as a list can
+                return self._made(function, function.__doc__, function.__defaults__, *named)
+        return Tool(function)
 
 
 def schemas(tools: Sequence[ToolLike | ToolSchema]) -> list[ToolSchema]:

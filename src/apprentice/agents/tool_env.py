@@ -11,6 +11,7 @@ from apprentice.agents.env import Env, Transition
 from apprentice.agents.policy import Reply
 from apprentice.agents.tool import ToolLike, as_tool, checked_arguments
 from apprentice.chat.messages import ToolCall, shorten
+from apprentice.core.seeds import digest
 from apprentice.episode import Ending, Message, Outcome, finite
 from apprentice.errors import UserError
 
@@ -65,6 +66,7 @@ class ToolEnv(Env):
         self.max_result_chars, self.max_calls = max_result_chars, max_calls
         self._executed: set[str] = set()
         self._history: list[tuple[str, str]] = []
+        self._keys = [""]
 
     def reset(self) -> list[Message]:
         return self.messages
@@ -84,10 +86,16 @@ class ToolEnv(Env):
             result = shorten(result, self.max_result_chars)
             self._history.append((key, result))
             self.messages.append(call.result(result))
-        return Transition(self.messages, rewards, state=tuple(self._history))
+        return Transition(self.messages, rewards, state=self._state())
 
     def limit_rewards(self, ending: Ending) -> Mapping[str, float]:
         return {ending.value: -self.unfinished_cost}
+
+    def _state(self) -> str:
+        """A key for the whole history, of which each entry is read once."""
+        for entry in self._history[len(self._keys) - 1 :]:
+            self._keys.append(digest(self._keys[-1], entry))
+        return self._keys[-1]
 
     async def _grade(self, answer: str) -> Outcome:
         wants_messages = "messages" in inspect.signature(self.outcome).parameters

@@ -1,16 +1,20 @@
-"""Prompts in which the model's earlier replies keep the ids that it sampled."""
+"""From messages to a prompt that fits, and from a reply back to a message."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from operator import itemgetter
+from typing import cast
 
+from apprentice.chat.encoding import Encoder
 from apprentice.chat.format import ChatFormat
-from apprentice.chat.length import excess
+from apprentice.chat.length import excess, size_of_news
 from apprentice.chat.messages import NOTE, Parsed, Schemas, ToolSchema, shorten
-from apprentice.chat.normalising import normalized
+from apprentice.chat.normalising import Normalizer
 from apprentice.chat.parts import BadMessage
+from apprentice.chat.prompts import Prompts
+from apprentice.chat.reuse import shared_copy
 from apprentice.chat.screen import Screen
 from apprentice.chat.syntaxes import with_arguments_as_objects
 from apprentice.chat.template import Template
@@ -32,28 +36,22 @@ class Prompt:
 
 
 class Conversation:
-    """One episode's view of a chat format.
-
-    The template alone decides the text of a prompt. That text is cut into turns at stop tokens,
-    and a turn that reads exactly as one the model sampled gets the sampled ids back. A turn that
-    the template or the agent rewrote is encoded afresh, and so becomes a branch of the token tree.
-    """
+    """One episode's view of a chat format. Work on a prompt is limited to what is new in it."""
 
     def __init__(self, chat: ChatFormat, screen: Screen | None = None):
         """`screen` takes secrets out of what the model reads, which the run folder keeps."""
         self.chat, self.screen = chat, screen or Screen()
-        self._sampled: defaultdict[str, list[tuple[list[int], list[int]]]] = defaultdict(list)
-        self._calls = 0
+        self.normalized, self.prompts = Normalizer(), Prompts()
+        self._encoder, self._calls = Encoder(chat), 0
+        self._fitted: tuple[list[Message], Schemas] = [], []
 
     def prompt(self, messages: Sequence[Message], tools: Schemas = ()) -> list[int]:
-        """The ids of messages that are already normalized, however many they are."""
-        template = self.chat.template
-        ids: list[int] = []
-        encoded = template.encode(_arranged(template, messages), tools)
-        for is_stop, run in groupby(encoded, key=template.stop_ids.__contains__):
-            turn = list(run)
-            ids += turn if is_stop else self._as_sampled(ids, turn)
-        return ids
+        """The ids of normalized messages, however many. They must not be changed afterwards."""
+        return self._encoder.encode(_arranged(self.chat.template, messages), tools)
+
+    def size_of_news(self, messages: list[Message], tools: Schemas) -> int:
+        """In bytes, of what follows the last prompt that fitted whole."""
+        return size_of_news(messages, tools, *self._fitted)
 
     def whole(self, messages: Sequence[Message], tools: Schemas, limit: int) -> Prompt:
         """The prompt, with nothing shortened."""
@@ -63,6 +61,12 @@ class Conversation:
         """The prompt, with its longest tool results shortened as far as `limit` ids demands."""
         given, offered = self._admitted(messages, tools)
         longest = _MOST_CHARACTERS_A_TOKEN * limit  # more is not worth encoding
+        prompt = None
+        if max(map(len, map(itemgetter("content"), given))) <= longest:
+            prompt = self._measured(given, offered, limit)
+        if prompt and prompt.ids:
+            self._fitted = given, offered
+            return prompt
         results = {place: m["content"] for place, m in enumerate(given) if m["role"] == "tool"}
         lengths = {place: min(len(text), longest) for place, text in results.items()}
 
@@ -74,7 +78,7 @@ class Conversation:
                 shown[place] = given[place] | {"content": min(text, shorten(text, length), key=len)}
             return self._measured(shown, offered, limit)
 
-        if (prompt := after([])).ids or not (cuts := _cuts(lengths)):
+        if (prompt := prompt or after([])).ids or not (cuts := _cuts(lengths)):
             return prompt
         if not (prompt := after(cuts)).ids:
             return prompt
@@ -91,7 +95,7 @@ class Conversation:
         if action_ids and len(turn) > len(prompt_ids) - start:
             text = template.decode(turn)
             for spelling in {text, with_arguments_as_objects(text)}:
-                self._sampled[spelling].append((prompt_ids, turn))
+                self._encoder.remember(spelling, self.prompts.add(prompt_ids), turn)
         parsed = self.chat.parse(prompt_ids, action_ids, tools, self._calls)
         self._calls += len(parsed.calls)
         return parsed
@@ -99,31 +103,25 @@ class Conversation:
     def _admitted(
         self, messages: Sequence[Message], tools: Schemas
     ) -> tuple[list[Message], list[ToolSchema]]:
-        if not (messages := normalized(messages)):
+        if not (messages := self.normalized(messages)):
             raise BadMessage("A prompt needs at least one message.")
-        return self.screen.without_secrets(messages, tools)
+        return self.screen.without_secrets(messages, shared_copy([*tools]))
 
     def _measured(self, messages: list[Message], tools: list[ToolSchema], limit: int) -> Prompt:
         shown, template = [*map(_with_note_shown, messages)], self.chat.template
-        if tokens := excess(template, _arranged(template, shown), tools, limit):
+        arranged, last = _arranged(template, shown), self._encoder.rendering
+        news = size_of_news(arranged, tools, last.messages.items, last.tools.items)
+        if tokens := excess(template, arranged, tools, limit, news):
             return Prompt(shown, tools, [], tokens)
-        ids = self.prompt(shown, tools)
+        ids = self._encoder.encode(arranged, tools)
         return Prompt(shown, tools, ids if len(ids) <= limit else [], len(ids))
-
-    def _as_sampled(self, before: list[int], turn: list[int]) -> list[int]:
-        candidates = self._sampled.get(self.chat.template.decode(turn)) if self._sampled else None
-        if not candidates:
-            return turn
-        # Equal text can have been sampled as different ids: take the reply given at this place.
-        in_place = (ids for prompt, ids in candidates if prompt[: len(before)] == before)
-        return next(in_place, candidates[-1][1])
 
 
 class Untokenized(Conversation):
     """For a hosted model, whose server builds the prompt and reads the reply."""
 
     def __init__(self, screen: Screen):
-        self.screen = screen
+        super().__init__(cast(ChatFormat, None), screen)
 
     def _measured(self, messages: list[Message], tools: list[ToolSchema], limit: int) -> Prompt:
         return Prompt([*map(_with_note_shown, messages)], tools, [0], 1)  # it always fits

@@ -5,11 +5,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
 from apprentice.chat.messages import Parsed, Schemas, ToolCall, assistant_message, call_id
+from apprentice.chat.rendering import Renderer
 from apprentice.chat.syntaxes import SYNTAXES, Syntax, checked_call, compact
 from apprentice.chat.template import ANSWER, CALL, CALLING, QUESTION, TOOL, Template
 from apprentice.chat.xml_calls import retyped
@@ -55,6 +57,10 @@ class ChatFormat:
                 "Save its tokenizer with a response_template, or with another chat_template."
             )
         return chat
+
+    @cached_property
+    def renderer(self) -> Renderer | None:
+        return Renderer.of(self.template)
 
     def body(self, action_ids: list[int]) -> list[int]:
         """A reply without its stop token."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from jinja2 import TemplateError
 
 from apprentice.chat.messages import Schemas
+from apprentice.chat.reuse import same_start
 from apprentice.chat.template import ANSWER, CALLING, QUESTION, RESULT, Template
 from apprentice.episode import Message
 
@@ -27,14 +28,22 @@ def size_of(messages: Sequence[object], tools: Schemas) -> int:
     return len(repr((messages, tools)).encode())
 
 
+def size_of_news(
+    messages: Sequence[Message], tools: Schemas, known: Sequence[Message], known_tools: Schemas
+) -> int:
+    """The size of what follows the known messages and tools."""
+    return size_of(messages[same_start(known, messages) :], tools[same_start(known_tools, tools) :])
+
+
 def excess(
-    template: Template, messages: Sequence[Message], tools: Schemas, limit: int
+    template: Template, messages: Sequence[Message], tools: Schemas, limit: int, news: int
 ) -> AtLeast | None:
     """A length above `limit` that the prompt is sure to have. None if it is worth encoding.
 
+    `news` is the size of what has not been encoded yet.
     Rendered text is measured, since a template may leave out much, such as old reasoning.
     """
-    if size_of(messages, tools) <= max(SMALL, _USUAL_BYTES_A_TOKEN * limit):
+    if news <= max(SMALL, _USUAL_BYTES_A_TOKEN * limit):
         return None
     tokens = 0
     for text, added in _rendered_in_blocks(template, messages, tools):

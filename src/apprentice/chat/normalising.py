@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
+from copy import deepcopy
+from typing import Any, NamedTuple
 
 from apprentice.chat.parts import BadMessage, as_content, parts_of, plain_data
-from apprentice.episode import Message
+from apprentice.chat.reuse import snapshot
+from apprentice.episode import Message, shared_length
 
 _NAMES = {
     "system": ("developer",),
@@ -26,11 +28,58 @@ def normalized(messages: Iterable[Any]) -> list[Message]:
 
     Whatever cannot be put so is refused, since a template would drop it without a word.
     """
+    return _extended([], {}, _listed(messages))
+
+
+class Normalizer:
+    """`normalized` for a conversation that grows. A message as it was gets the result that it got.
+
+    Results share nothing with what was given. Unless they are `lent`, nobody may change them.
+    """
+
+    def __init__(self, lent: bool = False):
+        self._is_lent, self._last = lent, _Normalized([], [], [], {})
+
+    def __call__(self, messages: Iterable[Any]) -> list[Message]:
+        last = self._last
+        if messages is last.results:
+            return last.results
+        given = _listed(messages)
+        try:
+            kept = shared_length(last.given, given)
+            kept = min(kept, shared_length(last.lent, last.results)) if self._is_lent else kept
+        except ValueError:  # an array has no plain equality
+            kept = 0
+        results = last.results[:kept]
+        called = dict(last.called if kept == len(last.results) else _names_called(results))
+        _extended(results, called, given[kept:])
+        results[kept:] = (m if _is_plain(m) else deepcopy(m) for m in results[kept:])
+        lent = [*last.lent[:kept], *map(snapshot, results[kept:])] if self._is_lent else []
+        now = [*last.given[:kept], *map(snapshot, given[kept:])]
+        self._last = _Normalized(now, results, lent, called)
+        return [*results] if self._is_lent else results
+
+
+class _Normalized(NamedTuple):
+    given: list[object]
+    results: list[Message]
+    lent: list[object]
+    called: dict[object, str]
+
+
+def _listed(messages: Iterable[Any]) -> list[Any]:
     if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
         raise BadMessage(f"A prompt is a list of messages, not {messages!r:.60}.")
-    result: list[Message] = []
-    called: dict[object, str] = {}
-    for number, given in enumerate(messages, 1):
+    return [*messages]
+
+
+def _names_called(messages: Iterable[Message]) -> dict[object, str]:
+    calls = (call for message in messages for call in message.get("tool_calls", ()))
+    return {str(call["id"]): call["function"]["name"] for call in calls if "id" in call}
+
+
+def _extended(result: list[Message], called: dict[object, str], more: list[Any]) -> list[Message]:
+    for number, given in enumerate(more, len(result) + 1):
         try:
             message = dict(given) if _is_plain(given) else _message(given, called)
             message["content"].encode()
@@ -69,7 +118,7 @@ def _message(given: Any, called: dict[object, str]) -> Message:
         raise BadMessage("it has no content")
     parts = [] if content is None else parts_of(content, is_result=role == "tool")
     text = as_content(parts, is_reply=role == "assistant")
-    called.update((str(call["id"]), call["function"]["name"]) for call in calls if "id" in call)
+    called.update(_names_called([{"tool_calls": calls}]))
     if tool := called.get(str(fields.get("tool_call_id"))):
         fields.setdefault("name", tool)
     return {"role": role, "content": text, **fields, **({"tool_calls": calls} if calls else {})}

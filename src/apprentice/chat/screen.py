@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from apprentice.chat.messages import Schemas, ToolSchema
+from apprentice.chat.reuse import Mapped, same_start
 from apprentice.core.redaction import MARK, is_guessable, name_of, without
 from apprentice.episode import Message
 
@@ -30,24 +31,31 @@ class Screen:
     def __init__(self, secrets: Sequence[str] = ()):
         self.secrets = secrets
         self._found: dict[tuple[str, str], None] = {}
+        self._tools = Mapped()
+        unsaid = [secret for secret in secrets if is_guessable(secret)]
+        self._keys = [secret for secret in secrets if secret not in unsaid]
+        self._last: tuple[list[Message], list[Message], list[list[str]]] = [], [], [unsaid]
+        """Messages, each as it is shown, and the guessable secrets that none before it has said."""
 
     def without_secrets(
         self, messages: list[Message], tools: Schemas
     ) -> tuple[list[Message], list[ToolSchema]]:
+        """What it is given must not be changed afterwards, since it is looked through once."""
         if not self.secrets:
             return messages, list(tools)
-        keys = [secret for secret in self.secrets if not is_guessable(secret)]
-        unsaid = [secret for secret in self.secrets if is_guessable(secret)]
-        shown = []
-        for message in messages:
-            if message["role"] == "tool":
-                shown.append(self._hidden(message, [*keys, *unsaid]))
-                continue
-            shown.append(self._hidden(message, keys))
-            said = str([message["content"], message.get("tool_calls")]) if unsaid else ""
-            self._found |= {(_KEPT, name_of(secret)): None for secret in unsaid if secret in said}
-            unsaid = [secret for secret in unsaid if secret not in said]
-        return shown, self._hidden(list(tools), keys)
+        known, shown, unsaid = self._last
+        kept = same_start(known, messages)
+        shown, unsaid = shown[:kept], unsaid[: kept + 1]
+        for message in messages[kept:]:
+            left, is_result = unsaid[-1], message["role"] == "tool"
+            shown.append(self._hidden(message, [*self._keys, *left] if is_result else self._keys))
+            may_say = left and not is_result
+            said = str([message["content"], message.get("tool_calls")]) if may_say else ""
+            self._found |= {(_KEPT, name_of(secret)): None for secret in left if secret in said}
+            unsaid.append([secret for secret in left if secret not in said])
+        self._last = messages, shown, unsaid
+        self._tools = own = self._tools.updated(tools, lambda tool: self._hidden(tool, self._keys))
+        return shown, [*own.results]
 
     def report(self, where: str, reported: set[tuple[str, str]]) -> None:
         """Warn of what was found, once for each secret among all that share `reported`."""

@@ -137,8 +137,9 @@ def _neutral(given: _Body) -> ModelRequest:
         raise ValueError("tool_choice names a function that is not among the tools.")
     named = [choice.function.name] if isinstance(choice, _Tool) else []
     penalties = ((name, getattr(given, name, None)) for name in _PENALTIES)
+    messages = given.model_dump(include={"messages"}, exclude_none=True)["messages"]
     return ModelRequest(
-        messages=normalized(m.model_dump() | {"content": m.content or ""} for m in given.messages),
+        messages=normalized(m | {"content": m.get("content") or ""} for m in messages),
         tools=[tool.model_dump(exclude_none=True) for tool in tools],
         must_call=names if choice == "required" else named,
         most_calls=0 if choice == "none" else 1 if given.parallel_tool_calls is False else None,
