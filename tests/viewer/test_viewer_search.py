@@ -102,3 +102,14 @@ def test_any_stretch_of_a_turn_is_found_in_any_case(tmp_path_factory, text, argu
         start += 1
     case = data.draw(st.sampled_from([str, str.upper, str.lower]))
     assert found(run, case(shown[start:end])) == [0]
+
+
+def test_text_that_episodes_share_is_found_in_each_of_them(tmp_path):
+    def episode(name, question):
+        said = [{"role": "system", "content": "No refunds."}, {"role": "user", "content": question}]
+        return Episode(name, [Step([*range(300), len(question)], [2])], messages=said)
+
+    run = run_of(tmp_path, episode("a", "A hat?"), episode("b", "A coat?"), episode("c", "A coat?"))
+    assert run.episodes_file(1).read_text().count("refunds") == 1
+    assert (found(run, "refunds"), found(run, "coat")) == (["a", "b", "c"], ["b", "c"])
+    assert found(run, "hat") == ["a"]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from apprentice.episode import Ending, Episode
-from apprentice.runs.episode_files import parse_episode
+from apprentice.runs.episode_files import linked, parse_episode, with_its_start
 from apprentice.runs.run import Run
 from apprentice.viewer.transcripts import labels, texts, unescaped
 
@@ -44,7 +44,7 @@ class Filter:
             json.dumps(self.task)[1:-1].encode() in line
             and (not self.ending or f'"ending": "{self.ending}"'.encode() in line)
             and (self.outcome != "unscored" or b'"outcome": null' in line)
-            and (not self.text or self._may_be_said_in(line))
+            and (not self.text or self._may_be_said_in(with_its_start(line)))
         )
 
     def matches(self, episode: Episode) -> bool:
@@ -100,7 +100,7 @@ def search(
 def lines_of(file: Path) -> Iterator[bytes]:
     """None if a resume has just removed the file."""
     with suppress(FileNotFoundError), file.open("rb") as lines:
-        yield from lines
+        yield from linked(lines)
 
 
 def _plain(text: str) -> str:
