@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from apprentice.checks.findings import Finding
-from apprentice.episode import Episode
 from apprentice.errors import BrokenReference
 from apprentice.rollouts.player import Player
 from apprentice.rollouts.scripts import reciting
@@ -27,22 +26,20 @@ def broken_references(player: Player, tasks: Sequence[Task]) -> Finding | None:
     recipe = player.recipe.with_settings(max_turns=2)
     alone, found = replace(player, recipe=recipe, abilities=()), None
     likeliest_first = sorted(blank.items(), key=lambda item: not _is_reference(*item))
-    for name, own in likeliest_first[:_MOST_FIELDS]:
-        played = _answered(alone, own[0], str(own[0].data[name]))
+    fields = likeliest_first[:_MOST_FIELDS]
+    speakers = [reciting(player.chat, [str(own[0].data[name])]) for name, own in fields]
+    episodes = alone.script([own[0] for _, own in fields], speakers.__getitem__)
+    for (name, own), episode in zip(fields, episodes, strict=True):
         ids = ", ".join(repr(task.id) for task in own[:5])
         message = (
             f"{len(own)} tasks have no right answer: {name!r} is empty, None or NaN in task {ids}. "
             "Fix them, or leave them out."
         )
-        if played[0].error_type == BrokenReference.__name__:
-            return Finding(REFUSED, message, played)
+        if episode.error_type == BrokenReference.__name__:
+            return Finding(REFUSED, message, [episode])
         if _is_reference(name, own) and any(not is_blank(t.data.get(name)) for t in tasks):
-            found = Finding(BLANK, message, played)
+            found = Finding(BLANK, message, [episode])
     return found
-
-
-def _answered(player: Player, task: Task, reply: str) -> list[Episode]:
-    return player.script([task], lambda _: reciting(player.chat, [reply]))
 
 
 def _is_reference(name: str, tasks: Sequence[Task]) -> bool:

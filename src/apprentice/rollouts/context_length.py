@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import logging
+import time
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from math import inf
 
 from apprentice.agents.calling import call, episode_scope
+from apprentice.agents.deadlines import Deadline
 from apprentice.agents.env import opened
 from apprentice.agents.policy import too_long
 from apprentice.agents.tool import schemas
@@ -20,7 +25,15 @@ from apprentice.rollouts.blame import is_outage
 from apprentice.rollouts.episode import missing_field
 from apprentice.tasks import Task
 
+log = logging.getLogger(__name__)
+
+SECONDS_TO_MEASURE = 5.0
+"""Before training. A task that then turns out not to start, or not to fit, is only unscored."""
 _OUTAGES_TO_GIVE_UP = 3
+_UNCHECKED = (
+    "To save time, only %d of %d tasks were checked before starting: the largest of each kind. "
+    "If another cannot start or does not fit, it will be unscored. `apprentice check` checks more."
+)
 
 
 @dataclass(frozen=True)
@@ -66,27 +79,58 @@ class Context:
 
 
 async def first_prompt_lengths(
-    recipe: Recipe, chat: ChatFormat, tasks: Sequence[Task], limit: int
+    recipe: Recipe, chat: ChatFormat, tasks: Sequence[Task], limit: int, seconds: float = inf
 ) -> list[tuple[Task, int]]:
-    """A prompt that is far too long is not encoded, and its length is a lower bound."""
+    """A prompt that is far too long is not encoded, and its length is a lower bound.
+
+    As many environments are open at once as in training. After `seconds`, no more are opened.
+    """
     if recipe.env is None:  # an agent's prompts cannot be known without running it
         return []
-    conversation, lengths, outages = Conversation(chat, Screen(recipe.secret_values())), [], 0
-    for task in {id(task): task for task in tasks}.values():
-        try:
-            with episode_scope(recipe.tool_timeout):
-                async with (
-                    asyncio.timeout(recipe.episode_timeout),
-                    opened(recipe.env, deepcopy(task.data)) as env,
-                ):
-                    prompt = conversation.whole(await call(env.reset), schemas(env.tools), limit)
-        except Exception as error:
-            if not is_outage(error):
-                cause = f"{type(error).__name__}: {error}\n{missing_field(error, task)}".strip()
-                raise UserError(f"Task {task.id!r} cannot start. {cause}") from error
-            # Not a fault in the task. Its episodes will be counted, and shown, as unscored.
-            if (outages := outages + 1) == _OUTAGES_TO_GIVE_UP:
-                break
-            continue
-        lengths.append((task, prompt.tokens))
-    return lengths
+    conversation = Conversation(chat, Screen(recipe.secret_values()))
+    tasks = [*{id(task): task for task in tasks}.values()]
+    waiting, deadline = deque(_likeliest_to_fail_first(tasks)), time.monotonic() + seconds
+    lengths: dict[int, int] = {}
+    faults: dict[int, Exception] = {}
+    outages = []
+
+    async def lane(place: int) -> None:
+        while True:
+            try:
+                lengths[place] = await _length(recipe, conversation, tasks[place], limit)
+            except Exception as error:
+                # An outage is no fault in the task. Its episodes will be shown as unscored.
+                if is_outage(error):
+                    outages.append(place)
+                else:
+                    faults[place] = error
+            is_over = faults or len(outages) >= _OUTAGES_TO_GIVE_UP
+            if is_over or not waiting or time.monotonic() > deadline:
+                return
+            place = waiting.popleft()
+
+    lanes = min(len(tasks), recipe.episodes_at_once)
+    await asyncio.gather(*(lane(waiting.popleft()) for _ in range(lanes)))
+    if faults:
+        task, error = tasks[min(faults)], faults[min(faults)]
+        cause = f"{type(error).__name__}: {error}\n{missing_field(error, task)}".strip()
+        raise UserError(f"Task {task.id!r} cannot start. {cause}") from error
+    if waiting and len(outages) < _OUTAGES_TO_GIVE_UP:
+        log.warning(_UNCHECKED, len(tasks) - len(waiting), len(tasks))
+    return [(tasks[place], lengths[place]) for place in sorted(lengths)]
+
+
+async def _length(recipe: Recipe, conversation: Conversation, task: Task, limit: int) -> int:
+    assert recipe.env is not None
+    with episode_scope(recipe.tool_timeout):
+        async with Deadline(recipe.episode_timeout), opened(recipe.env, deepcopy(task.data)) as env:
+            return conversation.whole(await call(env.reset), schemas(env.tools), limit).tokens
+
+
+def _likeliest_to_fail_first(tasks: Sequence[Task]) -> list[int]:
+    """Their places: the largest of each shape, which is its fields and their types, and so on."""
+    shapes = defaultdict(list)
+    for place in sorted(range(len(tasks)), key=lambda place: -len(repr(tasks[place].data))):
+        shapes[frozenset((name, type(v)) for name, v in tasks[place].data.items())].append(place)
+    ranked = (pair for own in shapes.values() for pair in enumerate(own))
+    return [place for _, place in sorted(ranked, key=lambda pair: pair[0])]

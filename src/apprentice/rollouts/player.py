@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import Any
 
 from apprentice.agents import calling
@@ -66,9 +67,10 @@ class Player:
         assert self.format is not None
         return self.format
 
-    def measure(self, tasks: Sequence[Task]) -> None:
+    def measure(self, tasks: Sequence[Task], seconds: float = inf) -> None:
         """Build these tasks' first prompts, so that the context can say whether they fit."""
-        lengths = first_prompt_lengths(self.recipe, self.chat, tasks, self.context.for_prompt)
+        limit = self.context.for_prompt
+        lengths = first_prompt_lengths(self.recipe, self.chat, tasks, limit, seconds)
         self.context = replace(self.context, first_prompts=self.agents.run(lengths))
 
     def close(self) -> None:
