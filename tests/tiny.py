@@ -35,7 +35,18 @@ TREE_FAMILIES = {
     "qwen3": ("qwen3", {"head_dim": 8}),
     "sliding": ("mistral", {"sliding_window": 5}),
     "sliding-and-full": ("gemma3_text", MIXED),
-    "scaled-logits": ("granite", {"logits_scaling": 4.0}),
+    "scaled-logits": ("granite", {"logits_scaling": 4.0, "residual_multiplier": 0.5}),
+    "shared-mlp": (
+        "granitemoehybrid",
+        {
+            "layer_types": ["attention"] * 2,
+            "num_local_experts": 0,
+            "shared_intermediate_size": 24,
+            "position_embedding_type": "rope",
+            "residual_multiplier": 0.5,
+            "mamba_n_heads": 4,
+        },
+    ),
 }
 ROW_FAMILIES = {
     "convolution-hybrid": ("lfm2", {"layer_types": ["conv", "full_attention"]}),

@@ -120,6 +120,13 @@ def test_full_weights_when_one_rank_has_nothing_to_train(recipe, tmp_path):
     assert run.export(tmp_path / "exported").is_dir()
 
 
+def test_full_weights_over_a_prompt_of_many_pieces_in_several_passes(recipe, tmp_path):
+    recipe = recipe.with_settings(lora_rank=0, learning_rate=1e-4, batch_tokens=150, passes=2)
+    recipe = recipe.with_settings(updates=1, eval_tasks=recipe.eval_tasks[:1])
+    run = apprentice.train(recipe.with_settings(workers=2, rollout_workers=0), tmp_path / "ray")
+    assert_same_training(run, apprentice.train(recipe, tmp_path / "alone"))
+
+
 def test_a_killed_learner_costs_no_task(recipe, tmp_path, caplog):
     die, first_update = dying_once(tmp_path / "died"), tmp_path / "ray/metrics.jsonl"
 

@@ -39,3 +39,17 @@ def test_parameters_are_swapped_and_put_back():
 def test_weights_get_the_names_of_their_files():
     weights = dict((network := tiny.network()).named_parameters())
     assert compat.as_in_files(network, weights).keys() == weights.keys()
+
+
+def test_attention_on_a_cpu_gives_the_log_of_each_sum():
+    query, key, value = torch.randn(3, 1, 2, 5, 8)
+    output, sums = compat.cpu_attention(query, key, value, None, 0.5)
+    scores = 0.5 * query @ key.mT
+    torch.testing.assert_close([output, sums], [scores.softmax(-1) @ value, scores.logsumexp(-1)])
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_onednn_multiplies_by_packed_weights():
+    rows, weight = torch.randn(3, 8), torch.randn(5, 8)
+    found = compat.onednn_linear(rows, compat.packed_for_onednn(weight))
+    torch.testing.assert_close(found, rows @ weight.T)

@@ -73,11 +73,43 @@ def test_long_branches_and_a_head_in_chunks_stay_exact(family, monkeypatch):
     assert_same_gradients(model, plain)
 
 
+@pytest.mark.parametrize("family", ["llama", "sliding-and-full"])
+def test_a_prompt_of_many_pieces_goes_backward_once_in_bounded_memory(family):
+    model, plain = tiny.model(family), tiny.network(family)
+    ids = torch.randint(40, (2000,), generator=torch.Generator().manual_seed(0)).tolist()
+    tasks = [ids[:700] + ids[start : start + 90] for start in (700, 800)]
+    steps = [Step(task, ids[n : n + 30]) for task in tasks for n in range(1000, 1400, 100)]
+    steps.append(Step(ids[:100], ids[100:400]))  # an action that later prompts run through
+    for step in steps:
+        step.advantages = torch.randn(len(step.action_ids)).tolist()
+    backward_as_rows(plain, steps)
+    sizes = []
+
+    def note(_, arguments, inputs):
+        sizes.append(inputs["input_ids"].numel() * torch.is_grad_enabled())
+
+    model.decoder.register_forward_pre_hook(note, with_kwargs=True)
+    learner = Learner(model, 64)
+    report = learner.backward(token_mean(steps), likelihood, 1.0)
+    rows = [step.prompt_ids + step.action_ids for step in steps]
+    distinct = len({tuple(row[:n]) for row in rows for n in range(1, len(row))})
+    assert report.tokens_computed == sum(sizes) == distinct
+    assert max(sizes) == 64
+    assert_same_gradients(model, plain)
+    for step, row in zip(steps, learner.logprobs(steps, 1.0), strict=True):
+        assert row == pytest.approx(step.logprobs, abs=1e-4)
+
+
 def test_a_rewritten_history_branches_and_trains_only_the_sampled_tokens():
     steps = [Step([10], [20, 21, 30]), Step([10, 30, 39], [35])]
-    (packed,) = batch.pack(tiny.model(), steps, 100)
-    assert packed.tokens.tolist() == [20, 21, 30, 35]
-    assert packed.tree.size == 5
+    targets = []
+
+    def loss(packed, hidden):
+        targets.extend(packed.tokens.tolist())
+        return hidden.sum()
+
+    assert batch.backward(tiny.model(), steps, 100, loss)[1] == 5
+    assert targets == [20, 21, 30, 35]
 
 
 def test_no_vocabulary_wide_tensor_is_kept_for_the_backward_pass():
@@ -91,12 +123,14 @@ def test_no_vocabulary_wide_tensor_is_kept_for_the_backward_pass():
 @pytest.mark.parametrize("rank", [0, 2])
 def test_each_chunk_of_logits_is_freed_before_the_backward_pass(rank, monkeypatch):
     monkeypatch.setattr(head, "_LOGITS_AT_ONCE", 40 * 7)
+    monkeypatch.setattr(head, "_BLOCK", (7, 20))
     model, chunks = tiny.model(lora_rank=rank), []
-    logprobs = model.logprobs
+    logits = model.logits
 
     def watched(*arguments):
-        result = logprobs(*arguments)
-        chunks.append(StorageWeakRef(result.untyped_storage()))
+        result = logits(*arguments)
+        if result.ndim == 2:
+            chunks.append(StorageWeakRef(result.untyped_storage()))
         return result
 
     def loss(actions):
@@ -104,7 +138,7 @@ def test_each_chunk_of_logits_is_freed_before_the_backward_pass(rank, monkeypatc
         assert all(chunk.expired() for chunk in chunks)
         return likelihood(actions)
 
-    model.logprobs = watched
+    model.logits = watched
     assert Learner(model, 1000).backward(token_mean(tiny.forked_steps()), loss, 1.0).loss
 
 

@@ -1,5 +1,7 @@
 """Updates of every kind, against the same arithmetic on plain Transformers rows."""
 
+import math
+
 import pytest
 import tiny
 import torch
@@ -11,7 +13,7 @@ from apprentice.algorithms.catalogue import ALGORITHMS
 from apprentice.training.student import Student
 
 
-def student_and_episodes(outcomes=(1, 0, 0.5, 0, 2, 2, 2, 2), **settings):
+def student_and_episodes(outcomes=(1, 0, 0.5, 0, 2, 2, 2, 2), dtype=torch.float32, **settings):
     recipe = Recipe(model="m", tasks=[{}], env=print, algorithm="grpo", lora_rank=0, **settings)
     steps = tiny.forked_steps()
     for step in steps:
@@ -20,7 +22,7 @@ def student_and_episodes(outcomes=(1, 0, 0.5, 0, 2, 2, 2, 2), **settings):
         Episode(0, steps[2 * n : 2 * n + 2], outcome, group=n // 4)
         for n, outcome in enumerate(outcomes)
     ]
-    student = Student(recipe, tiny.model(), 1024)
+    student = Student(recipe, tiny.model(dtype=dtype), 1024)
     student.begin(None, recipe.updates)
     return student, episodes, steps
 
@@ -165,3 +167,14 @@ def test_dapo_replaces_flat_groups_within_a_bound(recipe, out, useful, episodes)
         assert len(trained) == (0 if episodes else 2)
         assert row["episodes"] == (episodes or row["episodes"])
     assert sum(row["episodes"] for row in run.metrics) > 24
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [(torch.float32, 1), (torch.bfloat16, 1.5)])
+def test_in_bf16_a_token_is_weighted_for_the_gap_to_the_sampler(dtype, factor):
+    def gradient(gap):
+        student, episodes, steps = student_and_episodes(dtype=dtype)
+        for step, row in zip(steps, student.logprobs(steps, 1.0), strict=True):
+            step.logprobs = [logprob - gap for logprob in row]
+        return torch.cat([own.flatten() for own in gradient_of(student, episodes)[0].values()])
+
+    assert gradient(math.log(1.5)).norm() / gradient(0).norm() == pytest.approx(factor, rel=0.02)

@@ -92,11 +92,12 @@ class Ranks(Team):
 class ShardedModel(Model):
     """The embeddings and the head are whole for a tree's passes, and each layer only as it runs."""
 
-    def __init__(self, device: torch.device, *arguments: Any, **options: Any):
-        self.device = device
-        super().__init__(*arguments, **options)
+    _is_whole = False
 
-    def _place(self) -> torch.device:
+    def __init__(self, device: torch.device, *arguments: Any, **options: Any):
+        super().__init__(*arguments, **options, device=device)
+
+    def _place(self) -> None:
         network, decoder = self.network, self.decoder
         mesh = init_device_mesh(self.device.type, (dist.get_world_size(),))
         for layer in self.layers():
@@ -105,7 +106,6 @@ class ShardedModel(Model):
         network.decode = lambda **inputs: decoder(**inputs)
         register_fsdp_forward_method(network, "decode")
         self.decoder = network.decode
-        return self.device
 
     def _abandon_pass(self) -> None:
         self.network.reset_iter_state()  # FSDP2 was stopped in mid-pass

@@ -1,6 +1,6 @@
 """What the engine uses of PyTorch and Transformers that they do not promise to keep."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,32 @@ def causal_flash_attention(*inputs: Any, window: int | None, scale: float | None
     sides = {"window_size_left": window - 1, "window_size_right": 0} if window else {}
     output: Tensor = torch.ops.aten._flash_attention_forward(*inputs, **options, **sides)[0]
     return output
+
+
+def cpu_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None
+) -> tuple[Tensor, Tensor]:
+    """The operator behind `scaled_dot_product_attention`. It also gives each softmax's log-sum."""
+    operator = torch._scaled_dot_product_flash_attention_for_cpu
+    return operator(query, key, value, attn_mask=mask, scale=scale)
+
+
+def cpu_attention_backward(
+    gradient: Tensor, inputs_and_results: Sequence[Tensor], mask: Tensor | None, scale: float | None
+) -> tuple[Tensor, ...]:
+    operator = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+    return tuple(operator(gradient, *inputs_and_results, 0.0, False, attn_mask=mask, scale=scale))
+
+
+def onednn_linear(rows: Tensor, weight: Tensor) -> Tensor:
+    """What `torch.compile` calls. In fp32, `F.linear` always goes to BLAS instead."""
+    output: Tensor = torch.ops.mkldnn._linear_pointwise.default(rows, weight, None, "none", [], "")
+    return output
+
+
+def packed_for_onednn(weight: Tensor) -> Tensor:
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight.default(weight, 64)
+    return packed
 
 
 def attention_implementation(config: Any) -> str:

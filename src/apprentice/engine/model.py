@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
 
@@ -14,9 +14,10 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from apprentice.engine import compat
 from apprentice.engine.attention.block import BlockPlan
+from apprentice.engine.attention.cascade import CascadePlan
 from apprentice.engine.attention.interface import TREE_ATTENTION, AttentionPlan, KeyValueStore
-from apprentice.engine.attention.sparse import SparsePlan
 from apprentice.engine.attention.varlen import VarlenPlan, is_available
+from apprentice.engine.cpu.network import CpuNetwork
 from apprentice.engine.team import Team
 from apprentice.engine.tree import Branch, TokenTree, tokens_and_depths
 from apprentice.engine.weights.loading import fingerprint
@@ -27,6 +28,8 @@ from apprentice.errors import UserError, first_line
 log = logging.getLogger(__name__)
 
 _EXCLUDED = -1e30  # finite, so that probability times log-probability stays 0
+
+Plan = type[BlockPlan | CascadePlan | VarlenPlan]
 
 
 class Trainable:
@@ -42,6 +45,8 @@ class Trainable:
 
 
 class Model(Trainable):
+    _is_whole = True
+
     def __init__(
         self,
         network: PreTrainedModel,
@@ -51,6 +56,7 @@ class Model(Trainable):
         dtype: torch.dtype = torch.float32,
         seed: int = 0,
         roles: Sequence[str] = (),
+        device: torch.device | None = None,
     ):
         """`token_ids` are the tokenizer's. The network's other outputs are never sampled."""
         self.network: Any = network
@@ -59,25 +65,32 @@ class Model(Trainable):
         self.head: Any = network.get_output_embeddings()
         self.config: Any = network.config.get_text_config()
         self.dtype, self.team = dtype, Team()
+        self.device: torch.device = device or network.device
         self.vocabulary = min(max(token_ids) + 1, self.head.weight.shape[0])
         self.fingerprint = fingerprint(network)
+        # In bf16 a logit of 20 is rounded by up to 0.06, which parts sampler from learner.
+        self._head_dtype = torch.float32 if self.device.type == "cpu" else dtype
+        if self._head_dtype != dtype:  # and from fp32 embeddings, the residual stream stays fp32
+            self.head.float(), network.get_input_embeddings().float()
         self.roles = RoleAdapters(roles)
         joint_rank = lora_rank * self.roles.count
         self.adapter: Any = add_lora(network, joint_rank, seed) if lora_rank else None
         if roles:
             self.roles.attach(network, self.decoder)
-        self.device = self._place()
-        gaps = sorted(set(range(self.vocabulary)).difference(token_ids))
-        self._gaps = torch.tensor(gaps, dtype=torch.long, device=self.device)
+        self._place()
+        is_gap = ~np.isin(np.arange(self.vocabulary), list(token_ids))
+        self._is_gap = torch.from_numpy(is_gap).to(self.device) if is_gap.any() else None
         self.bytes_per_token = 0
         """What the sampler's cache holds for one token."""
-        self.plan: type[BlockPlan | VarlenPlan] = BlockPlan
+        self.plan: Plan = BlockPlan
+        self.cpu: CpuNetwork | None = None
+        if self.device.type == "cpu":
+            self.cpu = CpuNetwork(network, self.layers(), dtype, self._is_whole, bool(roles))
         self.shares_prefixes = self._adopt_tree_attention()
         self.trainable = self._trainable()
 
-    def _place(self) -> torch.device:
-        device: torch.device = self.network.device
-        return device
+    def _place(self) -> None:
+        """Move the weights to the device, if they are not there."""
 
     def _trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: p for name, p in self.network.named_parameters() if p.requires_grad}
@@ -91,18 +104,23 @@ class Model(Trainable):
     def finish_passes(self) -> None:
         """Called after a batch's last tree. A sharded model then hands over its gradients."""
 
-    def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+    def autocast(self, dtype: torch.dtype | None = None) -> AbstractContextManager[Any]:
+        is_bf16 = (dtype or self.dtype) == torch.bfloat16
+        return torch.autocast(self.device.type, torch.bfloat16) if is_bf16 else nullcontext()
 
     def hidden(self, branches: Sequence[Branch], store: KeyValueStore | None = None) -> Tensor:
-        """The last layer's output for the branches' new tokens, in order."""
+        """A row for each of the branches' new tokens, in order. See `finished`."""
         tokens, depths = (torch.from_numpy(a).to(self.device) for a in tokens_and_depths(branches))
         if self.shares_prefixes:
-            samples_on_cpu = store and self.device.type == "cpu" and self.dtype == torch.float32
-            plan = SparsePlan if samples_on_cpu and self.plan is BlockPlan else self.plan
-            return self.on_tree(tokens, depths, plan(branches, self.device), store)
+            return self.on_tree(tokens, depths, self.plan(branches, self.device), store)
         assert len(branches) == 1, "without tree attention, a tree is one row"
         return self._decode(tokens)
+
+    def finished(self, hidden: Tensor) -> Tensor:
+        """The last layer's output. A `prepared` model puts its end off, since few rows need it."""
+        with self.autocast():
+            output: Tensor = self.cpu.rest(hidden) if self.cpu else hidden
+        return output
 
     def on_tree(
         self, tokens: Tensor, depths: Tensor, plan: AttentionPlan, store: KeyValueStore | None
@@ -117,21 +135,32 @@ class Model(Trainable):
 
     def logprobs(self, hidden: Tensor, temperature: float = 1.0) -> Tensor:
         """The distribution of the next token, in fp32."""
-        with self.autocast():
-            logits: Tensor = self.head(hidden)[:, : self.vocabulary].float()
+        with self.autocast(self._head_dtype):
+            outputs = self.head(hidden)[:, : self.vocabulary].float()
+        return self.logits(outputs, temperature).log_softmax(-1)
+
+    def logits(self, logits: Tensor, temperature: float, tokens: Any = slice(None)) -> Tensor:
+        """From the head's outputs for these `tokens`."""
         scale = getattr(self.config, "logit_scale", None) or 1.0  # Cohere
         scale /= getattr(self.config, "logits_scaling", None) or 1.0  # Granite
         if cap := getattr(self.config, "final_logit_softcapping", None):  # Gemma
             logits, scale = torch.tanh(logits * (scale / cap)), cap
         if scale != temperature:
             logits = logits * (scale / temperature)
-        if len(self._gaps):
-            logits = logits.index_fill(1, self._gaps, _EXCLUDED)
-        return logits.log_softmax(-1)
+        return self._without_gaps(logits, tokens)
+
+    def _without_gaps(self, logits: Tensor, tokens: Any = slice(None)) -> Tensor:
+        if self._is_gap is None:
+            return logits
+        return logits.masked_fill(self._is_gap[tokens], _EXCLUDED)
 
     def using(self, weights: Mapping[str, Tensor]) -> AbstractContextManager[None]:
         """Run the network with other trainable weights: the reference's, or the critic's."""
         return compat.swapped(self.network, {self.trainable[n]: w for n, w in weights.items()})
+
+    def prepared(self, is_sampling: bool = False) -> AbstractContextManager[None]:
+        """Run in the fastest way that this machine has. The weights must not change meanwhile."""
+        return self.running(self.cpu.forwards(is_sampling) if self.cpu else {})
 
     @contextmanager
     def running(self, forwards: Mapping[torch.nn.Module, Callable[..., Any]]) -> Iterator[None]:
@@ -149,10 +178,10 @@ class Model(Trainable):
         with self.autocast():
             plain = [self.network(torch.tensor([r], device=self.device)).logits[0] for r in rows]
         logits = torch.cat(plain)[:, : self.vocabulary].float()
-        expected = logits.index_fill(1, self._gaps, _EXCLUDED).log_softmax(-1)
+        expected = self._without_gaps(logits).log_softmax(-1)
 
         def agrees(hidden: Tensor) -> bool:
-            error = (self.logprobs(hidden) - expected).abs()
+            error = (self.logprobs(self.finished(hidden)) - expected).abs()
             if self.dtype == torch.float32:
                 return bool(error.max() < 2e-3)
             return bool(error.mean() < 0.25)  # bf16 logits of real models differ by about 0.1
@@ -174,7 +203,7 @@ class Model(Trainable):
         reason = "its layers do not all attend in the standard way"
         # Recurrent and convolution layers ignore masks, so siblings would leak into each other.
         kinds = set(getattr(self.config, "layer_types", None) or ())
-        plans: list[type[BlockPlan | VarlenPlan]] = [BlockPlan]
+        plans: list[Plan] = [CascadePlan, BlockPlan] if self.cpu else [BlockPlan]
         if is_available(self.device, self.dtype):
             plans.insert(0, VarlenPlan)
         tree, original = TokenTree(rows), compat.attention_implementation(self.config)
@@ -194,8 +223,14 @@ class Model(Trainable):
             if plan is not plans[0]:
                 log.warning("This model runs without FlashAttention, which is slower: %s.", reason)
             self.bytes_per_token = sum(sizes.values()) + hidden[0].nbytes
+            if self.cpu and self.cpu.standard:
+                with self.running(self.cpu.fused()):
+                    if not agrees(self.hidden(tree.branches)[np.concatenate(tree.paths)]):
+                        self.cpu.standard = []
             return True
         log.warning("This model runs as separate rows, which is slower: %s.", reason)
+        if self.cpu:
+            self.cpu.standard = []
         width = 2 * self.config.num_hidden_layers * self.config.hidden_size
         self.bytes_per_token = width * self.dtype.itemsize  # an upper bound
         return False

@@ -9,7 +9,10 @@ from apprentice.settings.declaration import Group, Idle, Mark
 from apprentice.settings.values import Count, Location, Positive, Whole
 
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
-_ON_POLICY = Idle("every sample is fresh", lambda r: not r.is_off_policy)
+_ON_POLICY = Idle(
+    "every sample is fresh and in float32",
+    lambda r: not (r.is_off_policy or r.dtype == "bfloat16" or r.device.startswith("cuda")),
+)
 
 
 class MachineSettings(Group):
@@ -19,10 +22,11 @@ class MachineSettings(Group):
     """`cpu`, `mps`, `cuda` or `cuda:N`. `auto` takes CUDA, else an Apple GPU, else the CPU."""
     dtype: Annotated[Literal["auto", "float32", "bfloat16"], Mark.FREE | Mark.PLAYED] = "auto"
     """The precision. `auto` is `bfloat16` on CUDA GPUs that have it, and `float32` elsewhere.
-    The weights that are trained are always kept in `float32`."""
+    The weights that are trained are always kept in `float32`. See
+    [bf16 on a CPU](models.md#bf16-on-a-cpu)."""
     batch_tokens: Annotated[Count | None, Mark.FREE | Mark.PLAYED] = None
-    """How many distinct tokens go through one backward pass. Lower it if memory runs out: a longer
-    step then recomputes its layers. By default 1024, or 2048 for a model below 200M weights. On
+    """How many distinct tokens go through one backward pass, however long a prompt is. Lower it
+    if memory runs out. By default 1024, or 2048 for a model below 200M weights. On
     CUDA, as many as fit in 60% of the memory that the cache leaves, up to 16,384."""
     cache_gb: Annotated[Positive | None, Mark.FREE | Mark.PLAYED] = None
     """Gigabytes for the cache that replies are sampled with, which also limits a prompt's length.
@@ -51,8 +55,8 @@ class ScalingSettings(MachineSettings, AdviceSettings):
     max_staleness: Annotated[Whole, Mark.FREE] = 0
     """How many updates old an episode may be when trained on. Above 0, play overlaps learning."""
     importance_cap: Annotated[float, Field(ge=1), Mark.FREE, _ON_POLICY] = 2.0
-    """A token sampled by older weights (`max_staleness`) or by vLLM is not fresh, and is weighted
-    to make up for the difference. This is the largest weight that it can get."""
+    """A token sampled by older weights (`max_staleness`), by vLLM or in `bfloat16` has another
+    probability to the learner, and is weighted to make up for that. This is the largest weight."""
 
     @property
     def learns_on_ray(self) -> bool:

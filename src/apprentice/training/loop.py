@@ -67,7 +67,7 @@ class Loop:
     def save(self, writer: RunWriter) -> None:
         folder = writer.run.checkpoint_folder(self.done, self.stage.name)
         if not folder.exists():
-            state = {"update": self.done, "base": self.student.fingerprint()}
+            state = {"update": self.done, **self.student.state()}
             with checkpoints.saving(folder, state | self.stage.source.state()) as place:
                 self.student.save(place)
                 for ability in self.abilities:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -38,7 +39,7 @@ class Student:
         # In RL advantages come last, so that the rewards that others add are credited.
         kinds = dict.fromkeys([*self.objective.annotators, *[Advantages] * (objective is None)])
         self.annotators = [kind(recipe, self.learner) for kind in kinds]
-        return list(self._state())
+        return list(self._tensors())
 
     def update(self, episodes: list[Episode], done: int) -> dict[str, Any]:
         """From episodes to new weights, in every stage. Annotators write on the episodes too."""
@@ -51,8 +52,10 @@ class Student:
         minibatches, rate = objective.minibatches(batch), objective.learning_rate(done)
         if len(minibatches) > 1:
             self._keep_old_logprobs(batch, minibatches)
-        reports, norms, cap = [], [], objective.importance_cap
-        entropy = objective.with_entropy
+        # In bf16, rounding alone parts the sampler's distribution from the learner's.
+        differs = self.recipe.is_off_policy or self.model.dtype != torch.float32
+        cap = self.recipe.importance_cap if differs else None
+        reports, norms, entropy = [], [], objective.with_entropy
         backward = partial(self.learner.backward, with_entropy=entropy, importance_cap=cap)
         for samples in minibatches:
             reports.append(backward(samples, objective.loss, objective.temperature))
@@ -66,7 +69,7 @@ class Student:
         }
 
     def save(self, checkpoint: Path) -> None:
-        checkpoints.write(checkpoint, self.model, self._state())
+        checkpoints.write(checkpoint, self.model, self._tensors())
 
     def load(self, checkpoint: Path) -> dict[str, Any]:
         """Its weights alone. Returns the loop's state."""
@@ -74,11 +77,17 @@ class Student:
 
     def resume(self, checkpoint: Path) -> dict[str, Any]:
         state = self.load(checkpoint)
+        if self.model.cpu and (kernels := state.get("kernels")):
+            self.model.cpu.load_state(kernels)
         read = partial(checkpoints.tensors, checkpoint, team=self.model.team)
         self.optimizer.load_state(read("optimizer"))
         for annotator in self.annotators:
             annotator.load_state(read)
         return state
+
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint says of the model, beside its tensors."""
+        return {"base": self.fingerprint(), "kernels": self.model.cpu and self.model.cpu.state()}
 
     def fingerprint(self) -> str:
         return self.model.fingerprint
@@ -112,7 +121,7 @@ class Student:
         for sample, row in zip(own, rows, strict=True):
             sample.columns["old"] = row
 
-    def _state(self) -> dict[str, Tensors]:
+    def _tensors(self) -> dict[str, Tensors]:
         parts = {name: own for one in self.annotators for name, own in one.state().items()}
         return {"optimizer": self.optimizer.state(), **parts}
 

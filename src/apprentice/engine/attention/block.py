@@ -11,18 +11,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from apprentice.engine.tree import Branch
+from apprentice.engine.tree import Branch, common_start
 
 # Costs in query-key pairs. They steer speed only: any grouping gives the same result.
-_CALL_COST = 3000
-_GATHER_COST = 8
+CALL_COST = 3000
+GATHER_COST = 8
 _SHORTEST_PIECE = 192
 
 
 class BlockPlan:
     def __init__(self, branches: Sequence[Branch], device: torch.device):
         self.device = device
-        self.blocks = _blocks(branches)
+        self.blocks = blocks_of([piece for branch in branches for piece in _pieces(branch)])
         self.nodes = [np.unique(np.concatenate([b.path for b in block])) for block in self.blocks]
         self.query_counts = [sum(len(b.tokens) for b in block) for block in self.blocks]
         self.key_counts = [len(nodes) for nodes in self.nodes]
@@ -32,7 +32,7 @@ class BlockPlan:
     def masks(self, window: int | None, dtype: torch.dtype) -> list[Tensor]:
         if (window, dtype) not in self._masks:
             self._masks[window, dtype] = [
-                torch.from_numpy(_mask(block, nodes, window)).to(self.device, dtype)
+                torch.from_numpy(mask_of(block, nodes, window)).to(self.device, dtype)
                 for block, nodes in zip(self.blocks, self.nodes, strict=True)
             ]
         return self._masks[window, dtype]
@@ -69,16 +69,14 @@ def _pieces(branch: Branch) -> Iterator[Branch]:
         yield Branch(branch.path[: branch.start + done], tokens)
 
 
-def _blocks(branches: Sequence[Branch]) -> list[list[Branch]]:
+def blocks_of(pieces: Sequence[Branch]) -> list[list[Branch]]:
     """Join neighbours while the masked-out pairs cost less than a call of their own would."""
     blocks: list[list[Branch]] = []
     queries = keys = 0
-    for piece in (piece for branch in branches for piece in _pieces(branch)):
-        previous = blocks[-1][-1].path if blocks else piece.path[:0]
-        depth = min(len(previous), len(piece.path))
-        shared = int(np.count_nonzero(previous[:depth] == piece.path[:depth]))
+    for piece in pieces:
+        shared = common_start(blocks[-1][-1].path, piece.path) if blocks else 0
         wasted = queries * (len(piece.path) - shared) + len(piece.tokens) * (keys - shared)
-        if blocks and wasted <= _CALL_COST + _GATHER_COST * shared:
+        if blocks and wasted <= CALL_COST + GATHER_COST * shared:
             blocks[-1].append(piece)
             queries, keys = queries + len(piece.tokens), keys + len(piece.path) - shared
         else:
@@ -87,7 +85,7 @@ def _blocks(branches: Sequence[Branch]) -> list[list[Branch]]:
     return blocks
 
 
-def _mask(block: Sequence[Branch], nodes: np.ndarray, window: int | None) -> np.ndarray:
+def mask_of(block: Sequence[Branch], nodes: np.ndarray, window: int | None) -> np.ndarray:
     mask = np.full((sum(len(b.tokens) for b in block), len(nodes)), -np.inf, np.float32)
     row = 0
     for branch in block:

@@ -1,96 +1,133 @@
-"""Steps packed into trees, and the log-probs of their actions."""
+"""Steps packed into a tree, and its pieces run forward one by one."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from apprentice.engine.learning.trunk import Trunk
 from apprentice.engine.model import Model
-from apprentice.engine.team import Team
-from apprentice.engine.tree import TokenTree, distinct_tokens, split
+from apprentice.engine.tree import Piece, TokenTree, dealt, rows
 from apprentice.episode import Step
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class PackedSteps:
-    """One tree's worth of steps. A fork has several next tokens, so targets are a table."""
+    """The steps that end in one piece. A fork has several next tokens, so targets are a table."""
 
     indices: list[int]
     """Which of the batch's steps these are. Their action tokens follow each other in this order."""
     lengths: list[int]
-    tree: TokenTree
     nodes: Tensor
-    """For each action token, the node that predicts it."""
+    """For each action token, the row of hidden states that predicts it."""
     tokens: Tensor
 
     def join(self, rows: Iterable[Sequence[float]]) -> Tensor:
-        """A list for each of this tree's steps, as one tensor."""
+        """A list for each of these steps, as one tensor."""
         values = [value for row in rows for value in row]
         return torch.tensor(values, dtype=torch.float32, device=self.nodes.device)
 
 
-def for_each_step(team: Team, results: Iterable[tuple[PackedSteps, Tensor]]) -> list[list[float]]:
-    """The trees' values for their action tokens, as a list for each step in the batch's order."""
-    rows = {
-        index: row.tolist()
-        for packed, values in results
-        for index, row in zip(packed.indices, values.split(packed.lengths), strict=True)
-    }
-    rows = {index: row for part in team.gather(rows) for index, row in part.items()}
-    return [rows[index] for index in range(len(rows))]
+Reader = Callable[[PackedSteps, Tensor], Tensor]
+"""Takes some steps, and the hidden states that predict their actions."""
 
 
-def pack(model: Model, steps: Sequence[Step], budget: int) -> list[PackedSteps]:
-    # An action's last token is a target only: nothing is predicted from it.
-    sequences = [model.roles.marked(s.role, s.prompt_ids + s.action_ids[:-1]) for s in steps]
-    if model.team.size > 1 and steps:  # a small batch is still cut into a tree for each rank
-        share = distinct_tokens(sequences) // model.team.size
-        budget = min(budget, share + max(map(len, sequences)))
-    packs = []
-    for indices in split(sequences, budget, forks=model.shares_prefixes):
-        tree = TokenTree([sequences[index] for index in indices])
-        actions = [steps[index].action_ids for index in indices]
-        ends = [path[-len(action) :] for path, action in zip(tree.paths, actions, strict=True)]
-        nodes, tokens = (
-            torch.from_numpy(np.concatenate(rows)).to(model.device) for rows in (ends, actions)
-        )
-        packs.append(PackedSteps(indices, list(map(len, actions)), tree, nodes, tokens))
-    return packs
+@dataclass(frozen=True)
+class _Round:
+    piece: Piece
+    trunk: list[Piece]
+    """The part of the piece's trunk that the next piece does not have."""
+    steps: PackedSteps | None = None
+
+    def read(self, model: Model, hidden: Tensor, reader: Reader) -> Tensor:
+        assert self.steps
+        used, nodes = self.steps.nodes.unique(return_inverse=True)
+        finished = model.finished(hidden.index_select(0, used))
+        return reader(replace(self.steps, nodes=nodes), finished)
 
 
-def deal(trees: Sequence[PackedSteps], team: Team) -> list[PackedSteps | None]:
-    """This rank's tree in each round. Ranks move in step, so a round has trees of like size."""
-    if team.size > 1:
-        trees = sorted(trees, key=lambda packed: -packed.tree.size)
-    places = range(team.rank, len(trees) + team.rank, team.size)
-    return [trees[place] if place < len(trees) else None for place in places]
+_IDLE = _Round(next(TokenTree([[0]]).pieces(1)), [])
 
 
-def forward(
-    model: Model, steps: Sequence[Step], budget: int, *, uses_head: bool = True
-) -> Iterator[tuple[PackedSteps, Tensor]]:
-    """This rank's trees with their hidden states. Run one's backward pass before the next."""
-    for packed in deal(pack(model, steps, budget), model.team):
-        if packed is None:
-            _idle_pass(model, uses_head)
-            continue
-        too_long = packed.tree.size > budget and torch.is_grad_enabled()
-        # Then only each layer's input is kept for the backward pass. Transformers' own switch for
-        # that works in training mode only, which would also turn dropout on.
-        layers = model.layers() if too_long else []
-        recomputed = {m: partial(checkpoint, m.forward, use_reentrant=False) for m in layers}
-        with model.running(recomputed):
-            hidden = model.hidden(packed.tree.branches)
-        yield packed, hidden
+@torch.no_grad()
+def for_each_step(
+    model: Model, steps: Sequence[Step], budget: int, values: Reader
+) -> list[list[float]]:
+    """The `values` of the action tokens, as a list for each step in the batch's order."""
+    rounds = list(_rounds(model, steps, budget))
+    trunk = Trunk(model, [one.piece for one in rounds])
+    found: dict[int, list[float]] = {}
+    with model.prepared():
+        for one in _in_step(model, rounds, _IDLE):
+            hidden = trunk.hidden(one.piece)
+            if one.steps:
+                own = one.read(model, hidden, values).split(one.steps.lengths)
+                found.update(zip(one.steps.indices, map(Tensor.tolist, own), strict=True))
     model.finish_passes()
+    found = {index: row for part in model.team.gather(found) for index, row in part.items()}
+    return [found[index] for index in range(len(found))]
 
 
-def _idle_pass(model: Model, uses_head: bool) -> None:
-    """The other ranks need this one's shards, and its zeros for the same gradients."""
-    hidden = model.hidden(TokenTree([[0]]).branches)
-    if torch.is_grad_enabled():
-        (0 * (model.logprobs(hidden) if uses_head else hidden)).sum().backward()
+def backward(
+    model: Model, steps: Sequence[Step], budget: int, loss: Reader, *, uses_head: bool = True
+) -> tuple[float, int]:
+    """Accumulate the gradient of the pieces' `loss`. Returns its sum, and the tokens computed."""
+    rounds = list(_rounds(model, steps, budget))[::-1]
+    trunk, total = Trunk(model, [one.piece for one in rounds]), 0.0
+    with model.prepared():
+        for one in _in_step(model, rounds, _IDLE):
+            with torch.no_grad():
+                for piece in _in_step(model, one.trunk, _IDLE.piece):
+                    trunk.hidden(piece)
+            # Only a row can be too long. Then only each layer's input is kept for later.
+            # Transformers' own switch for that would also turn dropout on.
+            layers = model.layers() if one.piece.size > budget else []
+            recomputed = {m: partial(checkpoint, m.forward, use_reentrant=False) for m in layers}
+            with model.running(recomputed):
+                hidden = trunk.hidden(one.piece)
+            if one.steps:
+                share = one.read(model, hidden, loss)
+            else:  # its gradient comes from later pieces, or other ranks need this one's zeros
+                share = 0 * (model.logprobs(hidden[-1:]) if uses_head else hidden[-1]).sum()
+            share.backward()
+            total += share.item()
+    model.finish_passes()
+    parts = model.team.gather((total, sum(one.piece.size for one in rounds)))
+    return sum(own for own, _ in parts), sum(tokens for _, tokens in parts)
+
+
+def sequence_of(model: Model, step: Step) -> list[int]:
+    """An action's last token is a target only: nothing is predicted from it."""
+    return model.roles.marked(step.role, step.prompt_ids + step.action_ids[:-1])
+
+
+def _rounds(model: Model, steps: Sequence[Step], budget: int) -> Iterator[_Round]:
+    """This rank's, in depth-first order."""
+    sequences = [sequence_of(model, step) for step in steps]
+    own = dealt(sequences, model.team.size)[model.team.rank]
+    for indices in [own] if model.shares_prefixes and own else rows(sequences, own):
+        tree = TokenTree([sequences[index] for index in indices])
+        paths = dict(zip(indices, tree.paths, strict=True))
+        last_nodes = np.array([path[-1] for path in tree.paths])
+        for piece in tree.pieces(budget if model.shares_prefixes else tree.size):
+            ends_here = (piece.nodes[0] <= last_nodes) & (last_nodes <= piece.nodes[-1])
+            packed = None
+            if here := [indices[place] for place in np.flatnonzero(ends_here)]:
+                actions = {index: steps[index].action_ids for index in here}
+                ends = [paths[index][-len(action) :] for index, action in actions.items()]
+                table = tree.rows_in(piece, np.hstack(ends)), np.hstack([*actions.values()])
+                nodes, tokens = (torch.from_numpy(column).to(model.device) for column in table)
+                packed = PackedSteps(here, list(map(len, ends)), nodes, tokens)
+            yield _Round(piece, list(tree.trunk_of(piece, budget)), packed)
+
+
+def _in_step(model: Model, passes: list[T], idle: T) -> list[T]:
+    """Ranks need each other's shards, so one that has fewer passes adds idle ones."""
+    return passes + [idle] * (max(model.team.gather(len(passes))) - len(passes))

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from apprentice.algorithms.losses import value_loss
-from apprentice.engine.learning.batch import PackedSteps, for_each_step, forward
+from apprentice.engine.learning.batch import PackedSteps, backward, for_each_step
 from apprentice.engine.model import Model, Trainable
 from apprentice.episode import Step
 
@@ -35,30 +35,30 @@ class Critic(Trainable):
         """Every rank holds all of it."""
         self.trainable = self.body | self.head
 
-    @torch.no_grad()
     def values(self, steps: Sequence[Step]) -> list[list[float]]:
         """For each action token, the value of the context just before it."""
         with self.model.using(self.body):
-            trees = forward(self.model, steps, self.batch_tokens)
-            return for_each_step(self.model.team, ((p, self._values(p, h)) for p, h in trees))
+            return for_each_step(self.model, steps, self.batch_tokens, self._values)
 
     def backward(self, targets: Sequence[ValueTarget]) -> float:
         """Accumulate the gradient of the mean value loss over the targets, and return the loss."""
         count = sum(len(target.returns) for target in targets)
         steps = [replace(t.step, action_ids=t.step.action_ids[: len(t.returns)]) for t in targets]
-        total = 0.0
+
+        def share_of_loss(packed: PackedSteps, hidden: Tensor) -> Tensor:
+            own = [targets[index] for index in packed.indices]
+            old = packed.join([target.step.values[: len(target.returns)] for target in own])
+            returns = packed.join([target.returns for target in own])
+            return value_loss(self._values(packed, hidden), old, returns).sum() / count
+
         with self.model.using(self.body):
-            for packed, hidden in forward(self.model, steps, self.batch_tokens, uses_head=False):
-                own = [targets[index] for index in packed.indices]
-                old = packed.join([target.step.values[: len(target.returns)] for target in own])
-                returns = packed.join([target.returns for target in own])
-                share = value_loss(self._values(packed, hidden), old, returns).sum() / count
-                share.backward()
-                total += share.item()
+            total, _ = backward(
+                self.model, steps, self.batch_tokens, share_of_loss, uses_head=False
+            )
         for part in self.head.values():
             gradient = torch.zeros_like(part) if part.grad is None else part.grad
             part.grad = self.model.team.add_up(gradient)
-        return sum(self.model.team.gather(total))
+        return total
 
     def _values(self, packed: PackedSteps, hidden: Tensor) -> Tensor:
         return F.linear(hidden.index_select(0, packed.nodes).float(), self.weight, self.bias)[:, 0]

@@ -1,5 +1,6 @@
 """Log-probs of a tree's action tokens. Nothing as wide as the vocabulary is kept for later."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -12,6 +13,8 @@ from apprentice.engine.model import Model
 from apprentice.engine.weights.loading import gpu_size
 
 _LOGITS_AT_ONCE = 2**23
+_BLOCK = 1024, 2048
+"""Rows and tokens whose logits fit in a processor's cache."""
 
 
 def action_logprobs(
@@ -33,23 +36,56 @@ def action_logprobs(
     def score_with_slopes(rows: Tensor, tokens: Tensor) -> Tensor:
         """A log-prob's gradient is only as wide as its row, so it can be taken now and kept."""
         fixed = rows.detach().requires_grad_()
-        # These tensors are used at once, so hooks that offload what is kept must not move them.
-        with saved_tensors_hooks(Tensor.detach, lambda tensor: tensor):
+        with _used_at_once():
             scores = score(fixed, tokens)
         (slopes,) = torch.autograd.grad(scores.sum(), fixed)
-        return scores.detach() + ((rows - rows.detach()) * slopes).float().sum(1, keepdim=True)
+        return _with_slopes(scores, rows, slopes)
 
     recomputed = partial(checkpoint, score, use_reentrant=False)
     trains_head = any(weight.requires_grad for weight in model.head.parameters())
-    scorer = recomputed if trains_head or with_entropy else score_with_slopes
     pairs, places = (packed.nodes * model.vocabulary + packed.tokens).unique(return_inverse=True)
+    scorer: Callable[[Tensor, Tensor], Tensor] = score
     size = _rows_at_once(model)
+    if model.cpu and not (trains_head or with_entropy):
+        scorer, size = partial(_score_in_blocks, model, temperature), _BLOCK[0]
+    elif hidden.requires_grad:
+        scorer = recomputed if trains_head or with_entropy else score_with_slopes
     # Unlike indexing, index_select adds up repeated targets' gradients in a fixed order.
     chunks = hidden.index_select(0, pairs // model.vocabulary).split(size)
     targets = (pairs % model.vocabulary).split(size)
-    parts = map(scorer if hidden.requires_grad else score, chunks, targets)
+    parts = map(scorer, chunks, targets)
     scores = torch.cat(list(parts)).index_select(0, places)
     return scores[:, 0], scores[:, 1] if with_entropy else None
+
+
+def _score_in_blocks(model: Model, temperature: float, rows: Tensor, tokens: Tensor) -> Tensor:
+    """A softmax's log-sum and its slope, gathered over blocks of the vocabulary."""
+    assert model.cpu
+    weight, bias = model.head.weight[: model.vocabulary], model.head.bias
+    fixed = rows.detach().requires_grad_(rows.requires_grad)
+    total, slopes = torch.full((len(rows), 1), -torch.inf), torch.zeros_like(rows)
+    for start in range(0, len(weight), _BLOCK[1]):
+        block = slice(start, min(start + _BLOCK[1], len(weight)))
+        with _used_at_once():
+            outputs = model.cpu.multiply(fixed, weight[block])
+            outputs = outputs if bias is None else outputs + bias[block]
+            logits = model.logits(outputs, temperature, block)
+        chances = logits.detach().softmax(1)
+        own = logits.detach().amax(1, keepdim=True) - chances.amax(1, keepdim=True).log()
+        if rows.requires_grad:
+            slopes.lerp_(torch.autograd.grad(logits, fixed, chances)[0], (own - total).sigmoid())
+        total = total.logaddexp(own)
+    outputs = (rows * weight[tokens]).sum(1) + (0 if bias is None else bias[tokens])
+    return model.logits(outputs, temperature, tokens)[:, None] - _with_slopes(total, rows, slopes)
+
+
+def _with_slopes(values: Tensor, rows: Tensor, slopes: Tensor) -> Tensor:
+    return values.detach() + ((rows - rows.detach()) * slopes).float().sum(1, keepdim=True)
+
+
+def _used_at_once() -> saved_tensors_hooks:
+    """Hooks that offload what is kept for the backward pass must not move these tensors."""
+    return saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
 
 
 def _rows_at_once(model: Model) -> int:

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
 from apprentice.algorithms.losses import Actions
-from apprentice.engine.learning.batch import for_each_step, forward
+from apprentice.engine.learning.batch import PackedSteps, backward, for_each_step
 from apprentice.engine.learning.head import action_logprobs
 from apprentice.engine.model import Model
 from apprentice.episode import Step
@@ -41,11 +40,11 @@ class Learner:
         self.model = model
         self.batch_tokens = batch_tokens
 
-    @torch.no_grad()
     def logprobs(self, steps: Sequence[Step], temperature: float) -> list[list[float]]:
-        trees = forward(self.model, steps, self.batch_tokens)
-        scored = ((p, action_logprobs(self.model, p, h, temperature)[0]) for p, h in trees)
-        return for_each_step(self.model.team, scored)
+        def scored(packed: PackedSteps, hidden: Tensor) -> Tensor:
+            return action_logprobs(self.model, packed, hidden, temperature)[0]
+
+        return for_each_step(self.model, steps, self.batch_tokens, scored)
 
     def backward(
         self,
@@ -60,8 +59,9 @@ class Learner:
 
         With a cap, each token also weighs its chance to the learner over that to the sampler.
         """
-        report, model = Report(), self.model
-        for packed, hidden in forward(model, [s.step for s in samples], self.batch_tokens):
+        gaps, model = [0.0], self.model
+
+        def share_of_loss(packed: PackedSteps, hidden: Tensor) -> Tensor:
             own = [samples[index] for index in packed.indices]
             logprobs, entropy = action_logprobs(model, packed, hidden, temperature, with_entropy)
             columns = {name: packed.join([s.columns[name] for s in own]) for name in own[0].columns}
@@ -77,14 +77,9 @@ class Learner:
                 if importance_cap:
                     weights = weights * drift.exp().clamp(max=importance_cap)
                 fresh = packed.join([[not s.is_stale] * len(s.step.action_ids) for s in own])
-                report.logprob_gap = max(report.logprob_gap, (drift * fresh).abs().max().item())
-            share = losses @ weights
-            share.backward()
-            report.loss += share.item()
-            report.tokens_computed += packed.tree.size
-        reports = model.team.gather(report)
-        return Report(
-            sum(one.loss for one in reports),
-            max(one.logprob_gap for one in reports),
-            sum(one.tokens_computed for one in reports),
-        )
+                gaps.append((drift * fresh).abs().max().item())
+            return losses @ weights
+
+        steps = [sample.step for sample in samples]
+        total, tokens = backward(model, steps, self.batch_tokens, share_of_loss)
+        return Report(total, max(model.team.gather(max(gaps))), tokens)

@@ -1,10 +1,15 @@
 """The sampler's prefix tree: which slot holds which token, and which slots may be reused."""
 
-from collections.abc import MutableSequence, Sequence
+from __future__ import annotations
+
+from array import array
+from collections.abc import Sequence
 
 import numpy as np
 
 _ROOT = -1
+_RUN = 64
+"""A known prefix is followed this many tokens at a time."""
 
 
 class PrefixCache:
@@ -15,48 +20,59 @@ class PrefixCache:
         self.held = 0
         """How many slots are on a held path."""
         self._children: dict[tuple[int, int], int] = {}
+        self._runs: dict[tuple[int, tuple[int, ...]], array[int]] = {}
         self._edges: list[tuple[int, int]] = []  # each slot's parent and token
-        self._holders: list[int] = []
-        self._last_used: list[int] = []
+        self._holders = np.zeros(capacity, np.int32)
+        self._last_used = np.zeros(capacity, np.int64)
         self._free: list[int] = []
         self._clock = 0
 
     def cost(self, tokens: Sequence[int]) -> int:
         """How many more slots would be held if these tokens were."""
-        slot: int | None = _ROOT
-        for depth, token in enumerate(tokens):
-            slot = self._children.get((slot, token))  # type: ignore[arg-type]
-            if slot is None or not self._holders[slot]:
-                return len(tokens) - depth
-        return 0
+        return len(tokens) - int(np.count_nonzero(self._holders[self._follow(_ROOT, tokens)]))
 
-    def extend(self, path: MutableSequence[int], tokens: Sequence[int]) -> int:
+    def extend(self, path: array[int], tokens: Sequence[int]) -> int:
         """Append and hold the tokens' slots. Returns how many, at the end, must be computed."""
-        new = 0
-        for token in tokens:
+        if known := self._follow(path[-1] if path else _ROOT, tokens):
+            self.held += len(known) - int(np.count_nonzero(self._holders[known]))
+            self._holders[known] += 1
+            path += known
+        for token in tokens[len(known) :]:
             edge = (path[-1] if path else _ROOT, token)
-            slot = self._children.get(edge)
-            if slot is None:
-                slot = self._children[edge] = self._allocate(edge)
-                new += 1
-            self.held += not self._holders[slot]
-            self._holders[slot] += 1
+            slot = self._children[edge] = self._allocate(edge)
+            self._holders[slot] = 1
+            self.held += 1
             path.append(slot)
-        return new
+        return len(tokens) - len(known)
 
-    def release(self, path: Sequence[int]) -> None:
+    def release(self, path: array[int]) -> None:
         """Let go of a path. Its slots stay cached until they are needed."""
-        for slot in reversed(path):  # so a parent is always newer than its children
-            self._clock += 1
-            self._last_used[slot] = self._clock
-            self._holders[slot] -= 1
-            self.held -= not self._holders[slot]
+        if path:
+            self._clock += len(path)
+            self._last_used[path] = self._clock - np.arange(len(path))  # a parent is always newer
+            self._holders[path] -= 1
+            self.held -= len(path) - int(np.count_nonzero(self._holders[path]))
+
+    def _follow(self, slot: int, tokens: Sequence[int]) -> array[int]:
+        """The slots of as many of the tokens as are cached below this one."""
+        slots = array("q")
+        for start in range(0, len(tokens), _RUN):
+            key = slot, tuple(tokens[start : start + _RUN])
+            if (run := self._runs.get(key)) is None:
+                run = array("q")
+                for token in key[1]:
+                    if (slot := self._children.get((slot, token), _ROOT)) == _ROOT:
+                        break
+                    run.append(slot)
+            slots += run
+            if len(run) < _RUN:
+                break
+            self._runs[key], slot = run, run[-1]
+        return slots
 
     def _allocate(self, edge: tuple[int, int]) -> int:
         if len(self._edges) < self.capacity:
             self._edges.append(edge)
-            self._holders.append(0)
-            self._last_used.append(0)
             return len(self._edges) - 1
         if not self._free:
             self._evict()
@@ -66,8 +82,9 @@ class PrefixCache:
 
     def _evict(self) -> None:
         """Free the least recently used slots, many at a time to spread the cost of the sort."""
-        idle = np.flatnonzero(np.array(self._holders) == 0)
-        oldest = idle[np.argsort(np.array(self._last_used)[idle])]
-        self._free = oldest[: max(1, self.capacity // 8)].tolist()
+        idle = np.flatnonzero(self._holders == 0)
+        oldest = idle[np.argsort(self._last_used[idle])][: max(1, self.capacity // 8)]
+        self._free = np.sort(oldest)[::-1].tolist()  # attention reads consecutive slots in place
+        self._runs.clear()
         for slot in self._free:
             del self._children[self._edges[slot]]

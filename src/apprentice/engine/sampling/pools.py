@@ -28,7 +28,7 @@ class Pools:
         self._write("hidden", slots, self.model.hidden(branches, partial(self._store, slots)))
 
     def hidden(self, slots: Indices) -> Tensor:
-        return self._pools["hidden"][torch.from_numpy(slots)]
+        return self.model.finished(self._pools["hidden"][torch.from_numpy(slots)])
 
     def _store(
         self, slots: Tensor, layer: torch.nn.Module, key: Tensor, value: Tensor

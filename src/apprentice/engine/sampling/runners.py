@@ -30,8 +30,8 @@ class Runner(Protocol):
 
 
 class TreeRunner:
-    def __init__(self, pools: Pools, capacity: int):
-        self.pools = pools
+    def __init__(self, pools: Pools, capacity: int, batch_tokens: int):
+        self.pools, self.batch_tokens = pools, batch_tokens
         self.cache = PrefixCache(capacity)
         self.tokens_computed = 0
         self._paths: dict[Request, array[int]] = {}
@@ -54,12 +54,11 @@ class TreeRunner:
                 self.cache.release(path[kept:])
                 del path[kept:]
             self._extend(request, step.action_ids[-1:] + request.draft)
-        if self._pending:
+        for branches in self._passes():
             # Paths with a common start become neighbours, which attention then groups.
-            branches = sorted(self._pending, key=lambda branch: branch.path.tobytes())
-            self.pools.compute(branches)
+            self.pools.compute(sorted(branches, key=lambda branch: branch.path.tobytes()))
             self.tokens_computed += sum(len(branch.tokens) for branch in branches)
-            self._pending = []
+        self._pending = []
         tips = [self._paths[request][-1 - len(request.draft) :] for request in requests]
         slots = sorted({slot for tip in tips for slot in tip})
         rows = {slot: row for row, slot in enumerate(slots)}
@@ -67,6 +66,18 @@ class TreeRunner:
 
     def release(self, request: Request) -> None:
         self.cache.release(self._paths.pop(request))
+
+    def _passes(self) -> list[list[Branch]]:
+        """The pending branches, ancestors first. Only a long prompt takes more than one pass."""
+        passes: list[list[Branch]] = []
+        room = 0
+        for branch in (part for own in self._pending for part in own.cut(self.batch_tokens)):
+            if len(branch.tokens) > room:
+                passes.append([])
+                room = 2 * self.batch_tokens
+            passes[-1].append(branch)
+            room -= len(branch.tokens)
+        return passes
 
     def _marked(self, request: Request, tokens: list[int]) -> list[int]:
         return self.pools.model.roles.marked(request.step.role, tokens)

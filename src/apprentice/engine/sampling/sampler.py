@@ -15,7 +15,6 @@ from apprentice.engine.attention.varlen import VarlenPlan
 from apprentice.engine.model import Model
 from apprentice.engine.sampling.drafts import Drafter
 from apprentice.engine.sampling.graphs import GraphedPools
-from apprentice.engine.sampling.linears import fast_linears
 from apprentice.engine.sampling.params import SamplingParams
 from apprentice.engine.sampling.pools import Pools
 from apprentice.engine.sampling.request import Request, next_tokens, nucleus
@@ -119,7 +118,7 @@ class Sampler:
     def _serve_these_weights(self, until: Future[Any], drafter: Drafter | None) -> None:
         """The cache lives only within this call, so it cannot outlive its weights."""
         runner, replies_are_out = self._new_runner(), True
-        with self.model.running(fast_linears(self.model)), torch.inference_mode():
+        with torch.inference_mode(), self.model.prepared(is_sampling=True):
             while not until.done() and (self._active or not self._update):
                 self._collect(until, patient=replies_are_out)
                 if not self._update:
@@ -131,7 +130,8 @@ class Sampler:
             return RowRunner(self.model, self.capacity)
         if self.model.plan is VarlenPlan and not (self.graphs and self.graphs.size > self.capacity):
             self.graphs = GraphedPools(self.model, self.capacity)
-        return TreeRunner(self.graphs or Pools(self.model, self.capacity), self.capacity)
+        pools = self.graphs or Pools(self.model, self.capacity)
+        return TreeRunner(pools, self.capacity, self.batch_tokens)
 
     def _collect(self, until: Future[Any], patient: bool) -> None:
         with self._changed:

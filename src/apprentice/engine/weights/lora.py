@@ -41,8 +41,8 @@ def is_plain_lora(layer: Any) -> bool:
 
 def _forward(layer: Any, inputs: Tensor) -> Tensor:
     """The adapter's product adds straight into the base's, with no scaling pass and no sum."""
-    rows, base = inputs.reshape(-1, inputs.shape[-1]), layer.base_layer
-    outputs = F.linear(rows, base.weight, base.bias)
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    outputs: Tensor = layer.base_layer(rows)
     low_rank = F.linear(rows, layer.lora_A["default"].weight)
     if own_part := vars(layer).get("own_part"):
         low_rank = own_part(low_rank)

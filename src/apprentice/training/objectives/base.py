@@ -89,8 +89,6 @@ class Objective(ABC):
 
     def __init__(self, recipe: Recipe, updates: int):
         self.recipe, self.updates, self.temperature = recipe, updates, recipe.temperature
-        # With a cap, each token also weighs its chance to the learner over that to the sampler.
-        self.importance_cap = recipe.importance_cap if recipe.is_off_policy else None
 
     @classmethod
     def check(cls, recipe: Recipe) -> None:

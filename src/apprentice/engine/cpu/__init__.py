@@ -1,0 +1,1 @@
+"""Faster ways to compute the same network on a CPU."""
