@@ -7,8 +7,9 @@ from unittest.mock import patch
 import torch
 from common import now
 
-from apprentice.engine.learning.batch import pack
-from apprentice.engine.tree import tokens_and_depths
+from apprentice.engine.cpu.kernels import KERNELS, is_usable
+from apprentice.engine.learning.batch import sequence_of
+from apprentice.engine.tree import TokenTree
 
 PARTS = ("Prefill", "Decode", "Forward", "Backward", "Tools", "Overhead")
 
@@ -45,26 +46,31 @@ def timed_parts(loop):
 
 
 def matrix_rate(model):
-    """Operations a second in large products: the best of several."""
+    """Operations a second in large products: the best of several, with the fastest kernel."""
     size = 8192 if model.device.type == "cuda" else 2048
-    matrix = torch.randn(size, size, device=model.device, dtype=model.dtype)
-    result, times = torch.empty_like(matrix), []
-    for _ in range(8):
-        started = now()
-        torch.mm(matrix, matrix, out=result)
-        times.append(now() - started)
+    matrix, times = torch.randn(size, size, device=model.device, dtype=model.dtype), []
+    names = [name for name in KERNELS if is_usable(name, model.dtype)] if model.cpu else ["plain"]
+    for product in (KERNELS[name](matrix) for name in names):
+        for _ in range(6):
+            started = now()
+            product(matrix)
+            times.append(now() - started)
     return 2 * size**3 / min(times)
 
 
 def operations(model, steps):
     """The distinct tokens, and the arithmetic of sampling them, forward and backward, with LoRA."""
-    (packed,) = pack(model, steps, 2**62)
-    tokens, config = packed.tree.size, model.config
+    tree = TokenTree([sequence_of(model, step) for step in steps])
+    tokens, config = tree.size, model.config
+    ends = (path[-len(step.action_ids) :] for path, step in zip(tree.paths, steps, strict=True))
     adapter = sum(weight.numel() for weight in model.trainable.values())
     layers = sum(p.numel() for p in model.decoder.layers.parameters() if p.ndim == 2) - adapter
-    pairs = int((tokens_and_depths(packed.tree.branches)[1] + 1).sum())
+    pairs = int((tree.depths + 1).sum())
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     attention = 2 * pairs * width * config.num_attention_heads * config.num_hidden_layers
-    frozen = layers * tokens + model.head.weight.numel() * len(packed.nodes.unique())
-    # On the way back, a frozen weight needs one product, and the adapter and attention need two.
-    return tokens, 2 * (3 * frozen + 3 * adapter * tokens + 4 * attention)
+    last = 3 * config.hidden_size * config.intermediate_size  # only rows that predict need it
+    read = len({node for end in ends for node in end})
+    frozen = (layers - last) * tokens + (last + model.head.weight.numel()) * read
+    # On the way back, a frozen weight needs one product, and attention needs two. So does the
+    # adapter, which on the way forward can be merged.
+    return tokens, 2 * (3 * frozen + 2 * adapter * tokens + 4 * attention)

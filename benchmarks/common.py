@@ -1,6 +1,5 @@
 """What the benchmarks share."""
 
-import platform
 import resource
 import sys
 import time
@@ -37,7 +36,10 @@ def peak_gb():
 
 
 def machine():
-    return f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+    processor = (
+        f"{torch.cpu.get_capabilities()['cpu_name']}, {torch.backends.cpu.get_cpu_capability()}"
+    )
+    return f"{processor}, {torch.get_num_threads()} threads, torch {torch.__version__}"
 
 
 def print_table(rows):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import peers
 from breakdown import PARTS, matrix_rate, operations, timed_parts
@@ -9,6 +10,9 @@ from common import in_fresh_process, loop_for, now, peak_gb, print_table
 
 from apprentice import Recipe, Step
 from apprentice.algorithms.losses import ppo_clip
+
+PEERS = ["stock", "plain", "trl"]
+"""The first is Apprentice on the layers and kernels that Transformers has."""
 
 
 @dataclass(frozen=True)
@@ -21,23 +25,26 @@ class Workload:
     """The tasks of the update before the timed one, if fewer will do."""
     scales: bool = False
     """Whether to time ten times the tasks as well."""
+    plain_share: int = 1
+    """Plain Transformers plays one in so many of the tasks, and its time is multiplied."""
+    dtype: str = "float32"
 
 
-def ours(workload):
+def ours(workload, with_stock):
     # A loss of the recipe's own trains the episodes with zero advantage too, as the peers do.
-    recipe = workload.recipe().with_settings(loss=ppo_clip)
+    recipe = workload.recipe().with_settings(loss=ppo_clip, dtype=workload.dtype)
     with loop_for(recipe) as loop:
         source, student = loop.stage.source, loop.student
 
         def update(tasks):
             source.recipe = source.recipe.with_settings(tasks_per_update=tasks)
+            if not recipe.imitates:  # these repeat the last one's tasks, which would help guesses
+                source.last_episodes = []
+            source.order = iter(recipe.split_tasks().train * 11)
             with timed_parts(loop) as parts:
                 return parts, *loop.update()
 
         update(workload.warm_up or recipe.tasks_per_update)
-        if not recipe.imitates:  # these repeat the warm-up's tasks, which would help our guesses
-            source.last_episodes = []
-        source.order = iter(recipe.split_tasks().train * 11)
         parts, metrics, episodes = update(recipe.tasks_per_update)
         assert not metrics["unscored"]
         steps = [step for episode in episodes for step in episode.steps]
@@ -52,6 +59,10 @@ def ours(workload):
             "Share of its speed": f"{work / rate / seconds:.0%}",
         }
         sides = {"Apprentice": (seconds, memory)}
+        if with_stock:
+            with patch.object(student.model, "cpu", None):
+                stock = update(recipe.tasks_per_update)[0].total()
+            sides["Apprentice, on stock layers and kernels"] = stock, peak_gb()
         if idle := sum(not any(any(s.advantages) for s in e.steps) for e in episodes):
             student.objective.recipe = student.recipe.with_settings(loss=None)
             started = now()
@@ -63,17 +74,19 @@ def ours(workload):
             more = update(10 * recipe.tasks_per_update)[0].total()
             sides["Apprentice, ten times the episodes"] = more, peak_gb()
     played = [[Step(s.prompt_ids, s.action_ids) for s in episode.steps] for episode in episodes]
-    return sides, facts, played, (recipe.model, recipe.device, recipe.group_size)
+    setup = peers.Setup(recipe.model, recipe.device, student.model.dtype, recipe.group_size)
+    return sides, facts, played, setup
 
 
-def compare(workloads, with_peers=("plain", "trl")):
+def compare(workloads, with_peers):
     times, details = [], []
     for workload in workloads:
-        sides, facts, played, (model, device, group_size) = in_fresh_process(ours, workload)
+        sides, facts, played, setup = in_fresh_process(ours, workload, "stock" in with_peers)
         if "plain" in with_peers:
-            sides |= in_fresh_process(peers.plain, model, played, device)
+            own = played[: len(played) // workload.plain_share]
+            sides |= in_fresh_process(peers.plain, setup, own, workload.plain_share)
         for tuning in workload.trl if "trl" in with_peers else ():
-            sides |= in_fresh_process(peers.trl, model, played, device, group_size, *tuning)
+            sides |= in_fresh_process(peers.trl, setup, played, *tuning)
         print(workload.name, sides, facts, flush=True)  # so that a later failure loses nothing
         details.append({"Workload": workload.name, **facts})
         times += [

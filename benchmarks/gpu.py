@@ -7,6 +7,7 @@ first token. The base is in bf16. The peers sample with Transformers, not with v
 import argparse
 import random
 import tempfile
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice, product
 from string import ascii_lowercase as LETTERS
@@ -102,4 +103,5 @@ if __name__ == "__main__":
             Workload("One turn, long reply", partial(recipe, 256, 128), trl=long_reply),
             Workload("Agent, 4 turns", partial(recipe, 256, 32, turns=4)),
         ]
-        compare(workloads, options.peers)
+        dtype = "float32" if options.tiny else "bfloat16"
+        compare([replace(workload, dtype=dtype) for workload in workloads], options.peers)

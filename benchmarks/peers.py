@@ -5,6 +5,7 @@ They get our allocator setting, LoRA 16 on every linear layer, no KL, and a shor
 
 import random
 import tempfile
+from typing import NamedTuple
 
 import torch
 from common import now, peak_gb
@@ -15,8 +16,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, Trai
 from apprentice import Step
 from apprentice.engine.budgets import reuse_freed_memory
 
-DTYPE = {"cpu": torch.float32, "cuda": torch.bfloat16}
-TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 12_288}
+TOKENS_AT_ONCE = {"cpu": (512, 2048), "cuda": (6144, 12_288)}
+"""The micro-batches that the plain loop is timed at."""
+
+
+class Setup(NamedTuple):
+    model: str
+    device: str
+    dtype: torch.dtype
+    group_size: int
 
 
 def lora():
@@ -63,12 +71,12 @@ def replay(network, episodes, device):
         mask = torch.cat([mask, reply_mask], 1)
 
 
-def learn(network, rows, device):
-    """A row is some steps, of which the last holds the others. Like lengths go together."""
+def learn(network, rows, device, tokens_at_once):
+    """A row is an episode, whose last step holds the others. Like lengths go together."""
     base, batches = network.get_base_model(), [[]]
     for steps in sorted(rows, key=lambda steps: len(steps[-1].prompt_ids + steps[-1].action_ids)):
         ids = steps[-1].prompt_ids + steps[-1].action_ids
-        if batches[-1] and (len(batches[-1]) + 1) * len(ids) > TOKENS_AT_ONCE[device]:
+        if batches[-1] and (len(batches[-1]) + 1) * len(ids) > tokens_at_once:
             batches.append([])
         places = [len(s.prompt_ids) + n for s in steps for n in range(len(s.action_ids))]
         batches[-1].append((ids, [place for place in places if place < len(ids)]))
@@ -82,34 +90,34 @@ def learn(network, rows, device):
         (torch.randn_like(logprobs) * logprobs).mean().backward()
 
 
-def plain(model, episodes, device):
-    """Seconds and peak memory, with a row for each episode as in verl or step as in Agent-R1."""
+def plain(setup, episodes, times):
+    """Seconds and peak memory, with a row for each episode as in verl."""
     reuse_freed_memory()
-    base = AutoModelForCausalLM.from_pretrained(model, dtype=DTYPE[device]).to(device)
+    model, device, dtype, _ = setup
+    base = AutoModelForCausalLM.from_pretrained(model, dtype=dtype).to(device)
     network = get_peft_model(base, lora())
     optimizer = torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], fused=True)
 
-    def seconds(work, rows):
+    def seconds(work, rows, *options):
         started = now()
-        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
-            work(network, rows, device)
+        with torch.autocast(device, torch.bfloat16, enabled=dtype == torch.bfloat16):
+            work(network, rows, device, *options)
         optimizer.step()  # without gradients, as after sampling, it does nothing
         optimizer.zero_grad()
-        return now() - started
+        return times * (now() - started)
 
+    *smaller, largest = TOKENS_AT_ONCE[device]
+    shortest = min(len(steps[-1].prompt_ids) for steps in episodes)
     seconds(replay, [steps[:1] for steps in episodes[:2]])
-    seconds(learn, [[Step([5] * (TOKENS_AT_ONCE[device] // 8 - 8), [6] * 8)]] * 8)
+    seconds(learn, [[Step([5] * (largest // 8 - 8), [6] * 8)]] * 8, largest)
     sampling = seconds(replay, episodes)
-    forms = {"a row an episode": episodes}
-    if any(len(steps) > 1 for steps in episodes):
-        forms["a row a step"] = [[step] for steps in episodes for step in steps]
     return {
-        f"Transformers, {form}": (sampling + seconds(learn, rows), peak_gb())
-        for form, rows in forms.items()
+        f"Transformers, micro-batch {size}": (sampling + seconds(learn, episodes, size), peak_gb())
+        for size in [*smaller * (2 * shortest <= largest), largest]  # or each row goes alone in all
     }
 
 
-def trl(model, episodes, device, group_size, rows, continuous_batching):
+def trl(setup, episodes, rows, continuous_batching):
     """`GRPOTrainer` samples for itself, from the same prompts and to the same length."""
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
@@ -126,6 +134,7 @@ def trl(model, episodes, device, group_size, rows, continuous_batching):
         return [random.random() for _ in completion_ids]
 
     reuse_freed_memory()
+    model, device, dtype, group_size = setup
     clock, tokenizer = Clock(), AutoTokenizer.from_pretrained(model, padding_side="left")
     prompts = [tokenizer.decode(steps[0].prompt_ids) for steps in episodes[::group_size]]
     length = len(episodes[0][0].action_ids)
@@ -133,8 +142,8 @@ def trl(model, episodes, device, group_size, rows, continuous_batching):
         config = GRPOConfig(
             folder,
             use_cpu=device == "cpu",
-            bf16=device == "cuda",
-            model_init_kwargs={"dtype": DTYPE[device], "use_kernels": False},
+            bf16=dtype == torch.bfloat16,
+            model_init_kwargs={"dtype": dtype, "use_kernels": False},
             num_generations=group_size,
             per_device_train_batch_size=rows,
             gradient_accumulation_steps=len(episodes) // rows,

@@ -7,7 +7,8 @@ from functools import partial
 from itertools import islice
 
 from common import MODEL, machine
-from comparison import Workload, compare
+from comparison import PEERS, Workload, compare
+from support_agent import support_agent
 
 from apprentice import Recipe, ToolCall, ToolEnv
 from apprentice.recipes import multihop, quickstart
@@ -74,14 +75,17 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", default="hf:hotpotqa/hotpot_qa:distractor:validation")
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--only", default="", help="Only the workloads whose name has this text.")
-    parser.add_argument("--peers", nargs="*", choices=["plain", "trl"], default=["plain", "trl"])
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32")
     options = parser.parse_args()
     given = options.model, options.tasks
     workloads = [
-        Workload("One turn", partial(one_turn, *given), trl=((1, False), (8, False), (1, True))),
+        Workload("One turn", partial(one_turn, *given), trl=((1, False), (4, False), (1, True))),
         Workload("Short agent", partial(short_agent, options.model), scales=True),
         Workload("Long agent", partial(long_agent, *given), warm_up=1),
         Workload("Nothing shared", partial(one_turn, *given, prompts=8, samples=1), warm_up=6),
+        Workload("Support agent", partial(support_agent, options.model), warm_up=1, plain_share=4),
     ]
     print(machine())
-    compare([workload for workload in workloads if options.only in workload.name], options.peers)
+    chosen = [replace(one, dtype=options.dtype) for one in workloads if options.only in one.name]
+    compare(chosen, options.peers)
