@@ -186,12 +186,6 @@ class Model(Trainable):
                 return bool(error.max() < 2e-3)
             return bool(error.mean() < 0.25)  # bf16 logits of real models differ by about 0.1
 
-        self.shares_prefixes = False
-        if not agrees(torch.cat([self.hidden(TokenTree([row]).branches) for row in rows])):
-            raise UserError(
-                f"{type(self.network).__name__} turns hidden states into logits in a way that "
-                "Apprentice does not know, so it would be trained wrongly."
-            )
         sizes: dict[torch.nn.Module, int] = {}
 
         def measure(layer: torch.nn.Module, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
@@ -228,6 +222,12 @@ class Model(Trainable):
                     if not agrees(self.hidden(tree.branches)[np.concatenate(tree.paths)]):
                         self.cpu.standard = []
             return True
+        self.shares_prefixes = False
+        if not agrees(torch.cat([self.hidden(TokenTree([row]).branches) for row in rows])):
+            raise UserError(
+                f"{type(self.network).__name__} turns hidden states into logits in a way that "
+                "Apprentice does not know, so it would be trained wrongly."
+            )
         log.warning("This model runs as separate rows, which is slower: %s.", reason)
         if self.cpu:
             self.cpu.standard = []
