@@ -79,6 +79,8 @@ def backward(
     model: Model, steps: Sequence[Step], budget: int, loss: Reader, *, uses_head: bool = True
 ) -> tuple[float, int]:
     """Accumulate the gradient of the pieces' `loss`. Returns its sum, and the tokens computed."""
+    if not steps:  # preparing the model would be wasted
+        return 0.0, 0
     rounds = list(_rounds(model, steps, budget))[::-1]
     trunk, total = Trunk(model, [one.piece for one in rounds]), 0.0
     with model.prepared():
