@@ -12,7 +12,7 @@ from apprentice.engine.tree import TokenTree
 _CACHE_SHARE, _BACKWARD_SHARE = 0.25, 0.6
 """Of the GPU's spare memory, and of what that leaves. The rest is for logits and graphs."""
 _FEWEST_TOKENS, _MOST_TOKENS = 256, 16_384
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 class Budgets(NamedTuple):
@@ -56,5 +56,5 @@ def reuse_freed_memory() -> None:
     """By default glibc hands large blocks back, and the kernel then clears each page anew."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_MMAP_THRESHOLD, 2**25)  # the most that it allows
+        mallopt(_MMAP_MAX, 0)
         mallopt(_TRIM_THRESHOLD, 2**31 - 1)
