@@ -27,7 +27,7 @@ from apprentice.training.loop import Loop
 
 PASSES = [(Model, "hidden"), (Model, "logprobs"), (torch.autograd, "backward")]
 GROUP, UPDATES = 2, 2
-POLICY = " ".join(f"Rule {n}: refund order {n} only with a receipt." for n in range(170))
+POLICY = " ".join(f"Rule {n}: refund order {n} only with a receipt." for n in range(230))
 NUMBER = {"type": "object", "properties": {"door": {"type": "integer", "description": "A door."}}}
 
 

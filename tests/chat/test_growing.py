@@ -3,9 +3,11 @@
 import random
 import re
 from copy import deepcopy
+from datetime import date
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tiny
@@ -184,17 +186,21 @@ def test_so_do_templates_that_look_elsewhere(name):
     assert chat.renderer and assert_exact(chat, range(3), 14)
 
 
-def test_a_date_is_never_kept_from_an_earlier_prompt():
-    source = "{% for m in messages %}{{ strftime_now('%f') }}" + TURN + "{% endfor %}"
+def test_a_date_is_never_kept_from_an_earlier_prompt(monkeypatch):
+    source = "{% for m in messages %}{{ strftime_now('%Y') }}" + TURN + "{% endfor %}"
     chat = ChatFormat(Template.of(tiny.tokenizer(source), (), None), compact)
-    first = chat.template.decode(Conversation(chat).prompt([QUESTION]))
-    assert chat.template.decode(Conversation(chat).prompt([QUESTION])) != first
+    assert chat.renderer and Conversation(chat).prompt([QUESTION])
+    later = SimpleNamespace(now=lambda: date(3000, 1, 1))
+    monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", later)
+    assert chat.template.decode(Conversation(chat).prompt([QUESTION])).startswith("3000")
 
 
 def test_the_sandbox_still_holds():
     source = "{% set ns = namespace(a=1) %}{{ messages[0].items is callable }}"
     source += "{{ ns._Namespace__attrs is defined }}{{ ns.__doc__ is defined }}"
-    source += "{% for m in messages if m %}{{ loop._length is defined }}{% endfor %}" + tiny.CHATML
+    source += (
+        "{% for m in messages if m %}{{ loop.__module__ is defined }}{% endfor %}" + tiny.CHATML
+    )
     chat = ChatFormat(Template.of(tiny.tokenizer(source), (), None), compact)
     text = chat.renderer.render([QUESTION | {"items": "x"}], [], None).text
     assert text.startswith("TrueFalseFalseFalse")
