@@ -21,11 +21,16 @@ from common import MODEL, machine, print_table
 import apprentice
 from apprentice import Env, Recipe, Tool, ToolCall, ToolEnv, Transition
 from apprentice.chat.messages import assistant_message
+from apprentice.engine.learning import learner
 from apprentice.engine.model import Model
 from apprentice.server import over_http
 from apprentice.training.loop import Loop
 
-PASSES = [(Model, "hidden"), (Model, "logprobs"), (torch.autograd, "backward")]
+PASSES = [
+    *((Model, name) for name in ("hidden", "finished", "logprobs")),
+    (learner, "action_logprobs"),
+    (torch.autograd, "backward"),
+]
 GROUP, UPDATES = 2, 2
 POLICY = " ".join(f"Rule {n}: refund order {n} only with a receipt." for n in range(230))
 NUMBER = {"type": "object", "properties": {"door": {"type": "integer", "description": "A door."}}}
