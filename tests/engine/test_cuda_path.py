@@ -84,15 +84,15 @@ def assert_sampled_from(plain, steps, error):
         assert relative_error([torch.tensor(step.logprobs)], [expected]) < error
 
 
-@pytest.mark.parametrize("keys_at_once", [20, 2**18])
+@pytest.mark.parametrize(("keys_at_once", "budget"), [(20, 1000), (2**18, 1000), (2**18, 9)])
 @pytest.mark.parametrize("family", tiny.TREE_FAMILIES)
-def test_gradients_equal_separate_rows(make, family, keys_at_once, monkeypatch):
+def test_gradients_equal_separate_rows(make, family, keys_at_once, budget, monkeypatch):
     monkeypatch.setattr(varlen_attention, "KEYS_AT_ONCE", keys_at_once)
     model, plain, steps = make(family), tiny.network(family), tiny.forked_steps()
     count = sum(len(step.action_ids) for step in steps)
     for step in steps:
         (-tiny.row_logprobs(plain, step) @ torch.tensor(step.advantages) / count).backward()
-    Learner(model, 1000).backward(token_mean(steps), likelihood, 1.0)
+    Learner(model, budget).backward(token_mean(steps), likelihood, 1.0)
     gradients = ([p.grad for p in network.parameters()] for network in (model.network, plain))
     assert relative_error(*gradients) < make.error
 

@@ -194,6 +194,19 @@ class Model(Trainable):
             sizes[layer] = key[0].nbytes + value[0].nbytes
             return key, value
 
+        def fault_on_a_tree() -> str | None:
+            sizes.clear()
+            try:
+                self.network.set_attn_implementation(TREE_ATTENTION)
+                hidden = self.hidden(tree.branches, measure)
+                if not sizes or not agrees(hidden[np.concatenate(tree.paths)]):
+                    raise ValueError("a tree changes its outputs")
+            except Exception as error:  # any model that balks still runs correctly in a slower way
+                self._abandon_pass()
+                return first_line(error)
+            self.bytes_per_token = sum(sizes.values()) + hidden[0].nbytes
+            return None
+
         reason = "its layers do not all attend in the standard way"
         # Recurrent and convolution layers ignore masks, so siblings would leak into each other.
         kinds = set(getattr(self.config, "layer_types", None) or ())
@@ -201,27 +214,22 @@ class Model(Trainable):
         if is_available(self.device, self.dtype):
             plans.insert(0, VarlenPlan)
         tree, original = TokenTree(rows), compat.attention_implementation(self.config)
+        self.plan, self.shares_prefixes = plans[0], True
+        if self.cpu and self.cpu.standard:
+            with self.running(self.cpu.fused()):
+                if not fault_on_a_tree():
+                    return True
+            self.cpu.standard = []
         for plan in plans if kinds <= {"full_attention", "sliding_attention"} else ():
-            self.plan, self.shares_prefixes = plan, True
-            sizes.clear()
-            try:
-                self.network.set_attn_implementation(TREE_ATTENTION)
-                hidden = self.hidden(tree.branches, measure)
-                if not sizes or not agrees(hidden[np.concatenate(tree.paths)]):
-                    raise ValueError("a tree changes its outputs")
-            except Exception as error:  # any model that balks still runs correctly as rows
-                reason = first_line(error)
-                self.network.set_attn_implementation(original)
-                self._abandon_pass()
-                continue
-            if plan is not plans[0]:
-                log.warning("This model runs without FlashAttention, which is slower: %s.", reason)
-            self.bytes_per_token = sum(sizes.values()) + hidden[0].nbytes
-            if self.cpu and self.cpu.standard:
-                with self.running(self.cpu.fused()):
-                    if not agrees(self.hidden(tree.branches)[np.concatenate(tree.paths)]):
-                        self.cpu.standard = []
-            return True
+            self.plan = plan
+            if not (fault := fault_on_a_tree()):
+                if plan is not plans[0]:
+                    log.warning(
+                        "This model runs without FlashAttention, which is slower: %s.", reason
+                    )
+                return True
+            reason = fault
+        self.network.set_attn_implementation(original)
         self.shares_prefixes = False
         if not agrees(torch.cat([self.hidden(TokenTree([row]).branches) for row in rows])):
             raise UserError(
@@ -229,8 +237,6 @@ class Model(Trainable):
                 "Apprentice does not know, so it would be trained wrongly."
             )
         log.warning("This model runs as separate rows, which is slower: %s.", reason)
-        if self.cpu:
-            self.cpu.standard = []
         width = 2 * self.config.num_hidden_layers * self.config.hidden_size
         self.bytes_per_token = width * self.dtype.itemsize  # an upper bound
         return False
