@@ -20,7 +20,7 @@ $(BIN)/python:
 	touch $@
 
 demo: install
-	$(BIN)/apprentice train quickstart --out runs/quickstart
+	$(BIN)/apprentice train quickstart --out runs/quickstart --set updates=8
 
 test: install
 	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
