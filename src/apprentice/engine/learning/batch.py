@@ -112,22 +112,38 @@ def sequence_of(model: Model, step: Step) -> list[int]:
 
 def _rounds(model: Model, steps: Sequence[Step], budget: int) -> Iterator[_Round]:
     """This rank's, in depth-first order."""
-    sequences = [sequence_of(model, step) for step in steps]
+    sequences, lengths = _sequences(model, steps)
     own = dealt(sequences, model.team.size)[model.team.rank]
-    for indices in [own] if model.shares_prefixes and own else rows(sequences, own):
-        tree = TokenTree([sequences[index] for index in indices])
-        paths = dict(zip(indices, tree.paths, strict=True))
-        last_nodes = np.array([path[-1] for path in tree.paths])
+    for members in [own] if model.shares_prefixes and own else rows(sequences, own):
+        tree = TokenTree([sequences[member] for member in members])
+        ends = {
+            index: path[length - len(steps[index].action_ids) : length]
+            for member, path in zip(members, tree.paths, strict=True)
+            for index, length in lengths[member].items()
+        }
+        indices, last_nodes = np.array([(index, nodes[-1]) for index, nodes in ends.items()]).T
         for piece in tree.pieces(budget if model.shares_prefixes else tree.size):
             ends_here = (piece.nodes[0] <= last_nodes) & (last_nodes <= piece.nodes[-1])
             packed = None
-            if here := [indices[place] for place in np.flatnonzero(ends_here)]:
-                actions = {index: steps[index].action_ids for index in here}
-                ends = [paths[index][-len(action) :] for index, action in actions.items()]
-                table = tree.rows_in(piece, np.hstack(ends)), np.hstack([*actions.values()])
+            if here := indices[ends_here].tolist():
+                actions = [steps[index].action_ids for index in here]
+                table = tree.rows_in(piece, np.hstack([ends[n] for n in here])), np.hstack(actions)
                 nodes, tokens = (torch.from_numpy(column).to(model.device) for column in table)
-                packed = PackedSteps(here, list(map(len, ends)), nodes, tokens)
+                packed = PackedSteps(here, list(map(len, actions)), nodes, tokens)
             yield _Round(piece, list(tree.trunk_of(piece, budget)), packed)
+
+
+def _sequences(model: Model, steps: Sequence[Step]) -> tuple[list[list[int]], list[dict[int, int]]]:
+    """With the length of each step in them, by its index. A growing episode is one sequence."""
+    sequences: list[list[int]] = []
+    lengths: list[dict[int, int]] = []
+    for index, step in enumerate(steps):
+        sequence = sequence_of(model, step)
+        if not sequences or sequence[: len(sequences[-1])] != sequences[-1]:
+            sequences.append([])
+            lengths.append({})
+        sequences[-1], lengths[-1][index] = sequence, len(sequence)
+    return sequences, lengths
 
 
 def _in_step(model: Model, passes: list[T], idle: T) -> list[T]:

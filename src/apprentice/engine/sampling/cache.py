@@ -27,15 +27,30 @@ class PrefixCache:
         self._free: list[int] = []
         self._clock = 0
 
-    def cost(self, tokens: Sequence[int]) -> int:
-        """How many more slots would be held if these tokens were."""
-        return len(tokens) - int(np.count_nonzero(self._holders[self._follow(_ROOT, tokens)]))
+    def hold(self, tokens: Sequence[int], room: int) -> tuple[array[int], int] | None:
+        """A new path, as `extend` makes it. None if more than `room` slots would then be held."""
+        known = self._follow(_ROOT, tokens)
+        if self.held + len(tokens) - np.count_nonzero(self._holders[known]) > room:
+            return None
+        return (path := array("q")), self._append(path, known, tokens)
 
     def extend(self, path: array[int], tokens: Sequence[int]) -> int:
         """Append and hold the tokens' slots. Returns how many, at the end, must be computed."""
-        if known := self._follow(path[-1] if path else _ROOT, tokens):
-            self.held += len(known) - int(np.count_nonzero(self._holders[known]))
-            self._holders[known] += 1
+        return self._append(path, self._follow(path[-1] if path else _ROOT, tokens), tokens)
+
+    def release(self, path: array[int]) -> None:
+        """Let go of a path. Its slots stay cached until they are needed."""
+        if path:
+            slots, start, self._clock = np.array(path), self._clock, self._clock + len(path)
+            self._last_used[slots] = np.arange(self._clock, start, -1)  # a parent is always newer
+            self._holders[slots] = holders = self._holders[slots] - 1
+            self.held -= len(path) - int(np.count_nonzero(holders))
+
+    def _append(self, path: array[int], known: array[int], tokens: Sequence[int]) -> int:
+        if known:
+            holders = self._holders[slots := np.array(known)]
+            self.held += len(known) - int(np.count_nonzero(holders))
+            self._holders[slots] = holders + 1
             path += known
         for token in tokens[len(known) :]:
             edge = (path[-1] if path else _ROOT, token)
@@ -44,14 +59,6 @@ class PrefixCache:
             self.held += 1
             path.append(slot)
         return len(tokens) - len(known)
-
-    def release(self, path: array[int]) -> None:
-        """Let go of a path. Its slots stay cached until they are needed."""
-        if path:
-            self._clock += len(path)
-            self._last_used[path] = self._clock - np.arange(len(path))  # a parent is always newer
-            self._holders[path] -= 1
-            self.held -= len(path) - int(np.count_nonzero(self._holders[path]))
 
     def _follow(self, slot: int, tokens: Sequence[int]) -> array[int]:
         """The slots of as many of the tokens as are cached below this one."""

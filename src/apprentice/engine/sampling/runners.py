@@ -34,17 +34,18 @@ class TreeRunner:
         self.pools, self.batch_tokens = pools, batch_tokens
         self.cache = PrefixCache(capacity)
         self.tokens_computed = 0
-        self._paths: dict[Request, array[int]] = {}
+        self._paths: dict[Request, array[int]] = {}  # unlike a list, it copies in one move
         self._pending: list[Branch] = []
 
     def admit(self, request: Request) -> int | None:
         promised = sum(other.tokens_left + 1 for other in self._paths)
         prompt = self._marked(request, request.step.prompt_ids)
-        needed = self.cache.cost(prompt) + request.params.max_tokens
-        if self.cache.held + promised + needed > self.cache.capacity:
+        room = self.cache.capacity - promised - request.params.max_tokens
+        if not (held := self.cache.hold(prompt, room)):
             return None
-        self._paths[request] = array("q")  # unlike a list, it copies to NumPy in one move
-        return self._extend(request, request.step.prompt_ids)
+        self._paths[request], new = held
+        self._queue(request, prompt, new)
+        return new
 
     def advance(self, requests: Sequence[Request]) -> tuple[Tensor, list[list[int]]]:
         for request in requests:
@@ -53,7 +54,8 @@ class TreeRunner:
                 kept = len(step.prompt_ids) + len(step.action_ids) - 1
                 self.cache.release(path[kept:])
                 del path[kept:]
-            self._extend(request, step.action_ids[-1:] + request.draft)
+            tokens = self._marked(request, step.action_ids[-1:] + request.draft)
+            self._queue(request, tokens, self.cache.extend(path, tokens))
         for branches in self._passes():
             # Paths with a common start become neighbours, which attention then groups.
             self.pools.compute(sorted(branches, key=lambda branch: branch.path.tobytes()))
@@ -82,11 +84,9 @@ class TreeRunner:
     def _marked(self, request: Request, tokens: list[int]) -> list[int]:
         return self.pools.model.roles.marked(request.step.role, tokens)
 
-    def _extend(self, request: Request, tokens: list[int]) -> int:
-        path, tokens = self._paths[request], self._marked(request, tokens)
-        if new := self.cache.extend(path, tokens):
-            self._pending.append(Branch(np.array(path), tokens[-new:]))
-        return new
+    def _queue(self, request: Request, tokens: list[int], new: int) -> None:
+        if new:
+            self._pending.append(Branch(np.array(self._paths[request]), tokens[-new:]))
 
 
 @dataclass
