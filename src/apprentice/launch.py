@@ -34,7 +34,7 @@ from apprentice.recipe.file import anchored
 from apprentice.recipe.reopening import reopened
 from apprentice.recipe.splitting import split_tasks
 from apprentice.rollouts.agent_loop import AgentLoop
-from apprentice.rollouts.context_length import Context
+from apprentice.rollouts.context_length import SECONDS_TO_MEASURE, Context
 from apprentice.rollouts.player import Player
 from apprentice.runs import checkpoints
 from apprentice.runs.run import Run
@@ -218,9 +218,9 @@ def check_tasks(player: Player, splits: Splits) -> None:
 
 
 def _check_prompts(player: Player, splits: Splits, planned: Sequence[Task]) -> None:
-    """Every `planned` task's first prompt is built and measured before any weights are read."""
+    """The `planned` tasks' first prompts are measured, as time allows, before weights are read."""
     check_tasks(player, splits)
-    player.measure(planned)
+    player.measure(planned, SECONDS_TO_MEASURE)
     player.context.check()
     if broken := broken_references(player, planned):
         if broken.kind == REFUSED:
