@@ -23,7 +23,7 @@ from apprentice.chat.format import ChatFormat
 from apprentice.chat.messages import assistant_message, tool_schema
 from apprentice.chat.normalising import normalized
 from apprentice.chat.syntaxes import compact, with_arguments_as_objects
-from apprentice.chat.template import QUESTION, TOOL, Template
+from apprentice.chat.template import ANSWER, CALLING, QUESTION, TOOL, Template
 
 _FILES = (Path(find_spec("trl").origin).parent / "chat_templates").glob("*.jinja")
 REAL = sorted(file.stem for file in _FILES if not re.search("_training|llava_next", file.stem))
@@ -241,3 +241,29 @@ def test_so_do_tokenizers_that_look_across_the_end_of_a_turn(name):
 def test_prompts_are_encoded_whole_if_transformers_has_other_ways(change, monkeypatch):
     monkeypatch.setattr(Internals, "data", change)
     assert not (chat := chat_of("qwen3")).renderer and assert_exact(chat, range(2), 14)
+
+
+@every_family
+@pytest.mark.parametrize("reply", [ANSWER, CALLING], ids=["answer", "call"])
+def test_a_reply_is_encoded_without_the_tools_before_it(family, reply, monkeypatch):
+    template, offered = chat_of(family).template, []
+    with monkeypatch.context() as patch:
+        patch.setattr(template, "_after_question", lambda _, tools: tools)
+        expected = template.encode_reply(reply, [TOOL, OTHER])
+    encode = template.encode
+    monkeypatch.setattr(
+        template, "encode", lambda m, t, **o: offered.extend(t) or encode(m, t, **o)
+    )
+    assert template.encode_reply(reply, [TOOL, OTHER]) == expected and not offered
+
+
+def test_a_reply_is_encoded_with_the_tools_if_they_change_it():
+    source = tiny.CHATML.replace("{{ m.content }}", "{{ m.content }}{{ '!' if tools }}")
+    template = Template.of(tiny.tokenizer(source), (), None)
+    assert template.decode(template.encode_reply(ANSWER, [TOOL])) == "sample answer!<|im_end|>"
+
+
+def test_a_reply_is_encoded_with_the_tools_if_the_template_needs_them():
+    source = tiny.CHATML.replace("<|im_end|>", "{{ tools|length if m.tool_calls }}<|im_end|>")
+    template = Template.of(tiny.tokenizer(source), (), None)
+    assert template.decode(template.encode_reply(CALLING, [TOOL])) == "1<|im_end|>"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, cast
@@ -88,6 +89,9 @@ class Template:
 
     def encode_reply(self, message: Message, tools: Schemas = ()) -> list[int]:
         """The ids that a model would sample to say `message`, up to its stop token."""
+        with suppress(TemplateError, TypeError):  # a template may need them to show a call
+            if tools and self._after_question(message, tools) == self._after_question(message, ()):
+                tools = ()  # they would take far longer to encode than the reply
         prompt = self.encode([QUESTION], tools)
         whole = self.encode([QUESTION, message], tools, prompt=False)
         shared = shared_length(prompt, whole)
@@ -149,6 +153,12 @@ class Template:
             add_generation_prompt=prompt,
             **options,
         )
+
+    def _after_question(self, reply: Message, tools: Schemas) -> list[str]:
+        """The text that follows the question: in its prompt, and with the reply."""
+        prompt = self.render([QUESTION], tools)
+        whole = cast(str, self._apply([QUESTION, reply], tools, False, tokenize=False))
+        return [text.split(QUESTION["content"], 1)[-1] for text in (prompt, whole)]
 
     def _shows_every(self, messages: Sequence[Message]) -> bool:
         return all(self._shows(m["content"], messages, t) for m in messages for t in ([], [TOOL]))
