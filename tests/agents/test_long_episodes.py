@@ -1,10 +1,15 @@
 """The work of a step, and what it leaves in memory and on disk, follow what is new in it."""
 
+import asyncio
+import inspect
 import json
 import pickle
 from collections import Counter
 from copy import deepcopy
 from dataclasses import asdict, replace
+from functools import cache
+from types import MappingProxyType, SimpleNamespace
+from typing import Literal
 
 import pytest
 import scripted
@@ -12,12 +17,18 @@ from families import FAMILIES, chat_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apprentice import PolicyWrapper, Step, Tool, ToolCall, ToolEnv
+from apprentice import PolicyWrapper, Recipe, Reply, Step, Tool, ToolCall, ToolEnv
 from apprentice.chat import loops, normalising
-from apprentice.chat.messages import assistant_message
+from apprentice.chat.length import SMALL
+from apprentice.chat.messages import assistant_message, tool_schema
 from apprentice.chat.normalising import Normalizer, normalized
 from apprentice.chat.prompts import Prompts
+from apprentice.chat.template import QUESTION
+from apprentice.envs import DialogueEnv
+from apprentice.rollouts.episode import run_episode
+from apprentice.rollouts.scripts import demonstrating
 from apprentice.runs.episode_files import read_episodes, write_episodes
+from apprentice.tasks import Task
 
 POLICY = "Be kind. " * 200
 
@@ -178,8 +189,99 @@ def test_a_wrapper_may_change_the_messages_that_it_is_given():
     assert shown.count("!") == 4 and "!!" not in shown
 
 
+def test_what_a_wrapper_changes_in_one_call_stays_out_of_another_that_is_waiting():
+    class Shouting(PolicyWrapper):
+        def shown(self, messages, tools):
+            messages[-1]["content"] += "!"
+            return messages, tools
+
+    async def agent(policy, task):
+        long = [QUESTION | {"content": "x" * (SMALL + 1)}]  # the others wait while it is encoded
+        prompts = (long, [QUESTION, assistant_message("No."), QUESTION], [QUESTION])
+        await asyncio.gather(*map(Shouting(policy).act, prompts))
+
+    shown = [scripted.CHAT.template.decode(step.prompt_ids) for step in play(3, agent=agent).steps]
+    assert [text.count("!") for text in shown] == [1, 1, 1]
+
+
 def test_a_result_takes_its_name_from_a_call_that_is_still_there():
     normalizer, result = Normalizer(), {"role": "tool", "tool_call_id": "1", "content": "r"}
     f, g = (assistant_message("", [ToolCall(name, id="1")]) for name in "fg")
     for messages in ([f], [f, result], [f, g, result], [f, result], [result]):
         assert normalizer(messages) == normalized(messages)
+
+
+TOOL_CHANGES = {
+    "name": lambda tool: setattr(tool, "__name__", "walk"),
+    "choices": lambda tool: tool.__annotations__.update(door=Literal["b", "a"]),
+    "default": lambda tool: setattr(tool, "__defaults__", (True,)),
+    "named default": lambda tool: tool.__kwdefaults__.update(pace=1.0),
+    "signature": lambda tool: setattr(tool, "__signature__", inspect.signature(find)),
+}
+
+
+@pytest.mark.parametrize("change", TOOL_CHANGES)
+def test_a_function_that_is_changed_in_place_is_shown_as_it_is(change):
+    def go(door: Literal["a", "b"], times=1, *, pace=1): ...
+
+    async def agent(policy, task):
+        await policy.act([QUESTION], tools=[go])
+        TOOL_CHANGES[change](go)
+        await policy.act([QUESTION], tools=[go])
+
+    first, second = (step.prompt_ids for step in play(2, agent=agent).steps)
+    assert first != second == scripted.CHAT.template.encode([QUESTION], [Tool(go).schema])
+
+
+def test_a_schema_that_cannot_be_pickled_is_shown_as_it_is():
+    parameters = {"type": "object", "properties": (properties := {})}
+    schema = tool_schema("find", "Find.", MappingProxyType(parameters))
+
+    async def agent(policy, task):
+        for name in ("name", "limit"):
+            properties[name] = {"type": "string"}
+            await policy.act([QUESTION], tools=[schema])
+
+    shown = play(2, agent=agent, call="No.").steps[1].prompt_ids
+    assert shown == scripted.CHAT.template.encode([QUESTION], [schema])
+
+
+def test_a_demonstrator_may_change_the_messages_that_it_is_sent():
+    seen = []
+
+    def demonstrator(task, messages):
+        while True:
+            seen.append(deepcopy(messages))
+            messages[1]["content"] += " Think."
+            for call in (call for m in messages for call in m.get("tool_calls", [])):
+                call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
+            messages = yield ToolCall("find", {"name": "a", "limit": 1})
+
+    recipe = Recipe(model="any", tasks=[{}], env=with_tools, demonstrator=demonstrator, max_turns=3)
+    speaker = demonstrating(recipe, scripted.CHAT, task := Task(0, {}))
+    asyncio.run(run_episode(recipe, scripted.CHAT, 50_000, task, speaker))
+    assert [messages[1]["content"] for messages in seen] == ["Who?"] * 3
+    assert seen[2][:4] == seen[1]
+
+
+def test_a_dialogue_has_a_short_state_that_tells_apart_what_the_user_said():
+    def states(*lines):
+        said = iter(lines)
+        env = DialogueEnv(SimpleNamespace(respond=lambda _: next(said)), outcome=lambda: 1)
+        reply = Reply("Yes?", [], assistant_message("Yes?"), Step([], []))
+        return [asyncio.run(env.step(reply)).state for _ in lines]
+
+    one, other = states("a", POLICY, "c"), states("a", "b", "c")
+    assert one[0] == other[0] and len({*one, *other}) == 5
+    assert len(repr(one[-1])) == len(repr(one[0]))
+
+
+def test_a_method_that_caches_its_results_is_a_tool():
+    class Shop:
+        @cache  # noqa: B019
+        def price(self, item: str): ...
+
+    async def agent(policy, task):
+        await policy.act([QUESTION], tools=[Shop().price])
+
+    assert "price" in scripted.CHAT.template.decode(play(1, agent=agent).steps[0].prompt_ids)

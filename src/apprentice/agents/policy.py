@@ -136,7 +136,7 @@ class Policy:
             offered = schemas(tools := self._toolbox.of(tools))
             opening = steering.opening(self._chat, offered) if self._chat else []
             prompt = await self._fit(messages, offered, self.max_prompt_tokens - len(opening))
-            self._copies = self._copies.updated(prompt.messages, deepcopy)
+            self._copies = self._copies.copied(prompt.messages)
             shown = [*self._copies.results]
             turn = Turn(
                 self._turns, prompt.ids, shown, prompt.tools, uses_turn, steering, opening, role
@@ -212,8 +212,13 @@ class PolicyWrapper(Policy):
         return messages, tools
 
     async def act(self, messages: Sequence[Message], *, tools: Tools = (), **options: Any) -> Reply:
-        messages, tools = self.shown(self._normalized(messages), tools)
-        return await self.inner.act(messages, tools=tools, **options)
+        # Calls that overlap must share no message, since `shown` may change what it is given.
+        own, self._normalized = self._normalized, Normalizer(lent=True)
+        try:
+            messages, tools = self.shown(own(messages), tools)
+            return await self.inner.act(messages, tools=tools, **options)
+        finally:
+            self._normalized = own
 
     def as_shown(self, messages: Sequence[Message], tools: list[ToolSchema]) -> list[Message]:
         return self.inner.as_shown(messages, tools)

@@ -107,10 +107,15 @@ class Toolbox:
         return [tool if isinstance(tool, dict | Tool) else self._of(tool) for tool in tools]
 
     def _of(self, function: Callable[..., Any]) -> Tool:
-        if inspect.isfunction(function) or inspect.ismethod(function):
-            named = (getattr(function, "__kwdefaults__", None) or {}).items()
+        # A method can wrap what is no function, as `functools.cache` makes it do.
+        if inspect.isfunction(own := getattr(function, "__func__", function)):
+            inner = inspect.unwrap(own)
+            named = (getattr(inner, "__kwdefaults__", None) or {}, own.__annotations__, vars(own))
+            parts = (own.__name__, own.__doc__, getattr(inner, "__defaults__", None))
+            key = (*parts, *(pair for fields in named for pair in fields.items()))
             with suppress(TypeError):  # a default that can change, as a list can
-                return self._made(function, function.__doc__, function.__defaults__, *named)
+                hash(key)
+                return self._made(function, key, repr(key))  # 1 equals True, but is shown otherwise
         return Tool(function)
 
 

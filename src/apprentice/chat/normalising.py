@@ -6,8 +6,8 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from apprentice.chat.parts import BadMessage, as_content, parts_of, plain_data
-from apprentice.chat.reuse import snapshot
-from apprentice.episode import Message, shared_length
+from apprentice.chat.reuse import equal_start, snapshot
+from apprentice.episode import Message
 
 _NAMES = {
     "system": ("developer",),
@@ -45,11 +45,8 @@ class Normalizer:
         if messages is last.results:
             return last.results
         given = _listed(messages)
-        try:
-            kept = shared_length(last.given, given)
-            kept = min(kept, shared_length(last.lent, last.results)) if self._is_lent else kept
-        except ValueError:  # an array has no plain equality
-            kept = 0
+        kept = equal_start(last.given, given)
+        kept = min(kept, equal_start(last.lent, last.results)) if self._is_lent else kept
         results = last.results[:kept]
         called = dict(last.called if kept == len(last.results) else _names_called(results))
         _extended(results, called, given[kept:])

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import marshal
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress, count
 from operator import is_not
 from typing import Any, TypeVar
+
+from apprentice.episode import shared_length
 
 T = TypeVar("T")
 
@@ -38,6 +40,14 @@ def same_start(old: Sequence[object], new: Sequence[object]) -> int:
     """How many of their first items are the same. It is quickest where they are one object."""
     others = compress(count(), map(is_not, old, new))
     return next((n for n in others if not is_same(old[n], new[n])), min(len(old), len(new)))
+
+
+def equal_start(old: Sequence[object], new: Sequence[object]) -> int:
+    """How many of their first items are known to be equal."""
+    try:
+        return shared_length(old, new)
+    except ValueError:  # an array has no plain equality
+        return 0
 
 
 class _Exactly:
@@ -68,8 +78,15 @@ def shared_copy(value: T) -> T:
     try:
         copy: T = _loaded_once(pickle.dumps(value))
     except (pickle.PickleError, AttributeError, TypeError):
-        return deepcopy(value)
+        copy = _with_new_containers(value)
     return copy
+
+
+def _with_new_containers(value: Any) -> Any:
+    """`deepcopy` refuses much of what `pickle` does, such as a read-only mapping."""
+    if isinstance(value, Mapping):
+        return {key: _with_new_containers(item) for key, item in value.items()}
+    return type(value)(map(_with_new_containers, value)) if type(value) in (list, tuple) else value
 
 
 @dataclass(frozen=True)
@@ -82,3 +99,8 @@ class Mapped:
     def updated(self, items: Sequence[Any], function: Callable[[Any], Any]) -> Mapped:
         kept = same_start(self.items, items)
         return Mapped([*items], [*self.results[:kept], *map(function, items[kept:])])
+
+    def copied(self, items: Sequence[Any]) -> Mapped:
+        """For results that are copies to hand out. One that was changed since is made again."""
+        intact = self.items[: equal_start(self.items, self.results)]
+        return Mapped(intact, self.results).updated(items, deepcopy)

@@ -84,4 +84,4 @@ class DialogueEnv(ToolEnv):
         self.messages = [*self.messages, reply.message, {"role": "user", "content": said}]
         self._history.append(("user", said))
         rewards = {"cut_off": -self.cut_off_cost} if reply.cut_off else {}
-        return Transition(self.messages, rewards, state=tuple(self._history))
+        return Transition(self.messages, rewards, state=self._state())
