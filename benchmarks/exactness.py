@@ -81,7 +81,7 @@ def long_prompt(prompt_tokens, group):
         "Computed": computed,
         "Seconds": f"{seconds:.0f}",
         "Peak GB": f"{memory:.1f}",
-        "Gradient's error": f"{(ours - expected).norm() / expected.norm():.0e}",
+        "Error of two replies' gradient": f"{(ours - expected).norm() / expected.norm():.0e}",
     }
 
 

@@ -111,8 +111,9 @@ def plain(setup, episodes, times):
     seconds(replay, [steps[:1] for steps in episodes[:2]])
     seconds(learn, [[Step([5] * (largest // 8 - 8), [6] * 8)]] * 8, largest)
     sampling = seconds(replay, episodes)
+    name = "Transformers" + f", {len(episodes)} episodes times {times}" * (times > 1)
     return {
-        f"Transformers, micro-batch {size}": (sampling + seconds(learn, episodes, size), peak_gb())
+        f"{name}, micro-batch {size}": (sampling + seconds(learn, episodes, size), peak_gb())
         for size in [*smaller * (2 * shortest <= largest), largest]  # or each row goes alone in all
     }
 

@@ -2,12 +2,15 @@
 
 import json
 from concurrent.futures import Future
+from copy import deepcopy
+from unittest.mock import Mock
 
 import pytest
 import tiny
 import torch
 from peft import LoraConfig, get_peft_model
 from tiny import token_mean
+from transformers import AutoModelForCausalLM, GPTNeoXConfig
 
 import apprentice
 from apprentice import Step
@@ -41,13 +44,13 @@ def with_oracle(family, rank):
     return model, plain
 
 
-def assert_samples_like(model, plain, count):
+def assert_samples_like(model, plain, count, error=1e-4):
     sampler = Sampler(model, (), 5000, 1000)
     prompt = torch.randint(40, (170,)).tolist()
     replies = [sampler.submit(prompt[: 170 - n], SamplingParams(6, seed=n)) for n in range(count)]
     sampler.serve(until=replies[-1])
     for step in map(Future.result, replies):
-        assert step.logprobs == pytest.approx(tiny.row_logprobs(plain, step).tolist(), abs=1e-4)
+        assert step.logprobs == pytest.approx(tiny.row_logprobs(plain, step).tolist(), abs=error)
 
 
 def assert_learns_like(model, plain):
@@ -181,3 +184,30 @@ def test_in_bf16_logits_are_not_rounded():
     base.lm_head.bias = torch.nn.Parameter(torch.full((40,), 4096.0))  # where bf16's step is 32
     (found,) = Learner(model, 100).logprobs([step], 1.0)
     assert found == pytest.approx(tiny.row_logprobs(tiny.network(), step).tolist(), abs=0.05)
+    assert_samples_like(model, tiny.network(), 2, 0.1)
+
+
+def test_in_bf16_a_layer_norm_takes_the_fp32_stream():
+    shape = {name: tiny.SHAPE[name] for name in ("hidden_size", "num_attention_heads")}
+    config = GPTNeoXConfig(vocab_size=40, num_hidden_layers=1, intermediate_size=8, **shape)
+    plain = AutoModelForCausalLM.from_config(config).eval()
+    model = Model(deepcopy(plain).bfloat16(), range(40), lora_rank=2, dtype=torch.bfloat16)
+    assert_samples_like(model, plain, 2, 0.05)
+
+
+def test_roles_keep_the_standard_layer():
+    assert len(tiny.model(lora_rank=2, roles=["judge"]).cpu.standard) == 2
+
+
+@pytest.mark.skipif(kernels.COPYING not in USABLE, reason="needs oneDNN")
+@pytest.mark.parametrize("has_room", [True, False])
+def test_weights_are_packed_if_there_is_room_and_anew_when_they_change(has_room, monkeypatch):
+    packs = Mock(wraps=kernels.KERNELS[kernels.COPYING])
+    monkeypatch.setitem(kernels.KERNELS, kernels.COPYING, packs)
+    monkeypatch.setattr(network, "_MOST_PACKED_BYTES", 10**9 * has_room)
+    model, other = tiny.model(), tiny.network(seed=1)
+    model.cpu.choices = {"torch.float32": kernels.Choice(decoding=[[kernels.COPYING, "plain"]] * 4)}
+    assert_samples_like(model, tiny.network(), 3)
+    model.load_weights(dict(other.named_parameters()))
+    assert_samples_like(model, other, 3)
+    assert packs.called == has_room

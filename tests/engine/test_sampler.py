@@ -65,6 +65,17 @@ def test_logprobs_equal_plain_transformers_also_in_a_small_cache(family, capacit
         )
 
 
+def test_a_long_prompt_that_was_evicted_is_computed_again():
+    sampler, plain = Sampler(tiny.model(), (), 320, 1000), tiny.network()
+    prompts = torch.randint(40, (4, 140), generator=torch.Generator().manual_seed(0)).tolist()
+
+    def in_turn():
+        return [sampler.submit(prompts[n], SamplingParams(3)).result() for n in (0, 0, 1, 2, 3, 0)]
+
+    for step in serve(sampler, in_turn):
+        assert step.logprobs == pytest.approx(tiny.row_logprobs(plain, step).tolist(), abs=1e-4)
+
+
 def test_greedy_sampling_equals_generate():
     (step,) = sample(Sampler(tiny.model(), {99}, 100, 100), PROMPTS[:1], temperature=0)
     expected = tiny.network().generate(torch.tensor(PROMPTS[:1]), max_new_tokens=8, do_sample=False)

@@ -34,7 +34,12 @@ CAUTIONED = {
     "imitation_batch_size": (2, {}, NO_DEMONSTRATIONS, {"demonstrations": "shown.jsonl"}),
     "imitation_learning_rate": (0.1, {}, NO_DEMONSTRATIONS, {"demonstrator": print}),
     "curriculum_field": ("level", {}, "curriculum is off", {"curriculum": True}),
-    "importance_cap": (3, {}, "every sample is fresh and in float32", {"max_staleness": 1}),
+    "importance_cap": (
+        3,
+        {"device": "cpu"},
+        "every sample is fresh and in float32",
+        {"max_staleness": 1},
+    ),
     "advice_cost": (0.1, {}, NO_EXPERT, {"expert": "dataset"}),
     "advice_cost_range": ((0.1, 0.5), {}, NO_EXPERT, {"expert": "dataset"}),
     "memory": (True, {}, "no expert or start_memory fills it", {"start_from": "run"}),

@@ -71,7 +71,9 @@ class Model(Trainable):
         # In bf16 a logit of 20 is rounded by up to 0.06, which parts sampler from learner.
         self._head_dtype = torch.float32 if self.device.type == "cpu" else dtype
         if self._head_dtype != dtype:  # and from fp32 embeddings, the residual stream stays fp32
-            self.head.float(), network.get_input_embeddings().float()
+            norms = (module for module in network.modules() if "Norm" in type(module).__name__)
+            for module in (self.head, network.get_input_embeddings(), *norms):
+                module.float()
         self.roles = RoleAdapters(roles)
         joint_rank = lora_rank * self.roles.count
         self.adapter: Any = add_lora(network, joint_rank, seed) if lora_rank else None

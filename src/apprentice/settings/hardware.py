@@ -11,7 +11,10 @@ from apprentice.settings.values import Count, Location, Positive, Whole
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
 _ON_POLICY = Idle(
     "every sample is fresh and in float32",
-    lambda r: not (r.is_off_policy or r.dtype == "bfloat16" or r.device.startswith("cuda")),
+    lambda r: (
+        not r.is_off_policy
+        and (r.dtype == "float32" or (r.dtype == "auto" and r.device in ("cpu", "mps")))
+    ),
 )
 
 

@@ -26,8 +26,9 @@ class CpuNetwork:
         self, network: Any, layers: list[Any], dtype: torch.dtype, is_whole: bool, has_roles: bool
     ):
         """Unless it `is_whole`, a layer's weights are there only while that layer runs."""
-        self.network, self.dtype, self.is_whole = network, dtype, is_whole
-        self.merges = is_whole and not has_roles and dtype == torch.float32  # bf16 loses an adapter
+        self.network, self.dtype = network, dtype
+        self.defers = is_whole and not has_roles  # a row's role is known only within its pass
+        self.merges = self.defers and dtype == torch.float32  # bf16 would round an adapter away
         self.standard = layers if all(map(is_standard, layers)) else []
         self.rest = nn.Identity()
         """What the decoder leaves undone, for the rows that need it."""
@@ -69,7 +70,7 @@ class CpuNetwork:
         layers: dict[nn.Module, Any] = {
             layer: StandardLayer(layer, linears) for layer in self.standard
         }
-        if not (layers and self.is_whole):
+        if not (layers and self.defers):
             return {**layers}
         last, norm = self.standard[-1], self.network.get_decoder().norm
         own, normalise = layers[last], norm.forward
