@@ -181,7 +181,7 @@ def test_a_run_keeps_its_kernels_on_its_own_machine(
 def test_in_bf16_logits_are_not_rounded():
     base = tiny.network().bfloat16()
     model, step = Model(base, range(40), lora_rank=2, dtype=torch.bfloat16), Step([1, 2], [3, 4])
-    base.lm_head.bias = torch.nn.Parameter(torch.full((40,), 4096.0))  # where bf16's step is 32
+    base.lm_head.weight.data += 100  # every logit moves alike, to where bf16 is coarse
     (found,) = Learner(model, 100).logprobs([step], 1.0)
     assert found == pytest.approx(tiny.row_logprobs(tiny.network(), step).tolist(), abs=0.05)
     assert_samples_like(model, tiny.network(), 2, 0.1)
