@@ -80,7 +80,7 @@ class CpuNetwork:
 
         if linears.is_sampling and self.dtype == torch.float32 and all(own.weights):
             layers = {module: OneToken(layer) for module, layer in layers.items()}
-        return {**layers, last: own.attend, norm: lambda rows: rows, self.rest: rest}
+        return {**layers, last: layers[last].attend, norm: lambda rows: rows, self.rest: rest}
 
     def multiply(self, rows: Tensor, weight: Tensor) -> Tensor:
         """By the transpose of fp32 weights."""

@@ -6,6 +6,7 @@ Reading the weights empties the processor's caches, and each small PyTorch opera
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,15 @@ _MOST_KEYS = 256
 class OneToken:
     def __init__(self, layer: StandardLayer):
         self.layer, self.width = layer, layer.attention.head_dim
-        self.query_key_value, self.output, self.gate_up, self.down = map(_Product, layer.weights)
+        products = map(_Product, layer.weights, (1, layer.share, 1, layer.share))
+        self.query_key_value, self.output, self.gate_up, self.down = products
         heads, key_heads = layer.heads
         joint = self.query_key_value.outputs.view(1, -1, self.width)
         self.query, self.key, self.value = joint.split([heads, key_heads, key_heads], 1)
-        self.both, self.queries = joint[0, :-key_heads].numpy(), self.query.numpy()[0]
-        self.halves, self.signs = np.roll(range(self.width), self.width // 2), layer.signs.numpy()
+        self.both = joint[0, :-key_heads].numpy()
+        self.queries = self.both[:heads].reshape(key_heads, -1, self.width)
+        self.new = self.key.numpy(), self.value.numpy()
+        self._pools: list[Array] = []
         self.norms = [_as_arrays(norm) for norm in (*layer.norms, *layer.head_norms)]
 
     def __call__(self, hidden_states: Tensor, **inputs: Any) -> Tensor:
@@ -41,8 +45,13 @@ class OneToken:
         hidden = self._attend(hidden_states.numpy()[0, 0], **inputs)
         gate, up = self.gate_up(_normed(hidden, *self.norms[1])).reshape(2, -1)
         half = gate * 0.5  # SiLU by tanh, which cannot overflow
-        hidden += self.layer.share * self.down((np.tanh(half) + 1) * half * up)
+        hidden += self.down((np.tanh(half) + 1) * half * up)
         return torch.from_numpy(hidden[None, None])
+
+    def attend(self, hidden_states: Tensor, **inputs: Any) -> Tensor:
+        if hidden_states.shape[1] > 1:
+            return self.layer.attend(hidden_states, **inputs)
+        return torch.from_numpy(self._attend(hidden_states.numpy()[0, 0], **inputs)[None, None])
 
     def _attend(
         self,
@@ -54,23 +63,35 @@ class OneToken:
         **_: Any,
     ) -> Array:
         layer, both, window = self.layer, self.both, attention_mask
+        scaling = layer.attention.scaling
         self.query_key_value(_normed(hidden, *self.norms[0]))
         if layer.head_norms:
             for heads, norm in zip(np.split(both, layer.heads[:1]), self.norms[2:], strict=True):
                 heads[:] = _normed(heads, *norm)
         if position_embeddings:
-            cos, sin = (table.numpy()[0] for table in position_embeddings)
-            both[:] = both * cos + both.take(self.halves, 1) * (sin * self.signs)
-        nodes, scaling = tree_store(layer.attention, self.key, self.value), layer.attention.scaling
-        if len(path := tree_plan.pieces[0].path[-(window or 0) :]) > _MOST_KEYS:
+            np.matmul(both, _rotation(*position_embeddings), out=both)
+        if not self._pools:  # a sampler keeps its cache in place while the model is prepared
+            self._pools = [own.numpy() for own in tree_store(layer.attention, self.key, self.value)]
+        path, (keys, values) = tree_plan.pieces[0].path[-(window or 0) :], self._pools
+        keys[path[-1]], values[path[-1]] = self.new
+        if len(path) > _MOST_KEYS:
+            nodes = torch.from_numpy(keys), torch.from_numpy(values)
             seen = tree_plan.attend(self.query.transpose(0, 1), *nodes, window, scaling).numpy()
         else:
-            keys, values = (own.numpy().take(path, 0).swapaxes(0, 1) for own in nodes)
-            scores = self.queries.reshape(len(keys), -1, self.width) @ keys.mT
+            scores = self.queries @ keys.take(path, 0).transpose(1, 2, 0)
             weights = np.exp((scores - scores.max(2, keepdims=True)) * scaling)
-            seen = weights @ values / weights.sum(2, keepdims=True)
-        result: Array = hidden + layer.share * self.output(seen.ravel())
+            seen = weights @ values.take(path, 0).swapaxes(0, 1)
+            seen /= weights.sum(2, keepdims=True)
+        result: Array = hidden + self.output(seen.ravel())
         return result
+
+
+@lru_cache(maxsize=1)
+def _rotation(cos: Tensor, sin: Tensor) -> Array:
+    """The rotary embedding as a matrix, made once for all the layers of a pass."""
+    half, sines = cos.numel() // 2, sin.numpy().ravel()
+    matrix = np.diag(cos.numpy().ravel()) + np.diag(sines[half:], half)
+    return matrix - np.diag(sines[:half], -half)
 
 
 def _as_arrays(norm: Norm) -> tuple[Array, float]:
@@ -86,7 +107,8 @@ def _normed(rows: Array, weight: Array, epsilon: float) -> Array:
 class _Product:
     """Of a vector, with a part for each thread. Its result lasts until the next call."""
 
-    def __init__(self, layers: Sequence[Weights]):
+    def __init__(self, layers: Sequence[Weights], scale: float):
+        self._scale = scale
         sizes = [len(weight) for weight, _ in layers]
         inputs, self.outputs = torch.empty(layers[0][0].shape[1]), torch.empty(sum(sizes))
         self._inputs, self._outputs, self._calls = inputs.numpy(), self.outputs.numpy(), []
@@ -100,4 +122,6 @@ class _Product:
         self._inputs[:] = vector
         for bias, parts, place in self._calls:
             torch.bmm(*parts, out=place) if bias is None else torch.baddbmm(bias, *parts, out=place)
+        if self._scale != 1:
+            self._outputs *= self._scale
         return self._outputs
