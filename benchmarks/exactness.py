@@ -35,7 +35,8 @@ def model_in(dtype):
 
 
 def sampled(model, tokenizer, prompt_tokens, group):
-    prompt = (tokenizer.encode(policy()) * 9)[:prompt_tokens]
+    opening = tokenizer.encode("\nIn other words,")  # or every reply would recite the policy
+    prompt = (tokenizer.encode(policy()) * 9)[: prompt_tokens - len(opening)] + opening
     sampler, done = Sampler(model, (), 40_000, 2048), Future()
     replies = [sampler.submit(prompt, SamplingParams(16, seed=seed)) for seed in range(group)]
     Thread(target=lambda: done.set_result(wait(replies))).start()
@@ -56,7 +57,7 @@ def gradient(model, steps):
 def plain_gradient(model, steps):
     """Transformers and PEFT, a row a step. Its layers are recomputed, or it would not fit."""
     base = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    base.gradient_checkpointing_enable({"use_reentrant": False})
+    base.activation_checkpointing_enable()
     base = get_peft_model(base, lora()).get_base_model().train()
     base.load_state_dict(model.weights(), strict=False)
     for step in steps:

@@ -90,8 +90,9 @@ class OneToken:
 def _rotation(cos: Tensor, sin: Tensor) -> Array:
     """The rotary embedding as a matrix, made once for all the layers of a pass."""
     half, sines = cos.numel() // 2, sin.numpy().ravel()
-    matrix = np.diag(cos.numpy().ravel()) + np.diag(sines[half:], half)
-    return matrix - np.diag(sines[:half], -half)
+    turned = np.diag(sines[half:], half) - np.diag(sines[:half], -half)
+    matrix: Array = np.diag(cos.numpy().ravel()) + turned
+    return matrix
 
 
 def _as_arrays(norm: Norm) -> tuple[Array, float]:
