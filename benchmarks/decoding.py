@@ -20,7 +20,9 @@ from apprentice.engine.weights import loading
 from apprentice.models.local import load_model
 from apprentice.settings import Settings
 
-PROMPT, REPLY, ROUNDS = 32, 32, 3
+PROMPT = REPLY = 32
+ROUNDS = {1: 15, 8: 3, 64: 3}
+"""For each number of sequences. A round of one is under a second, and so varies most."""
 
 
 def write_gguf(file):
@@ -71,10 +73,10 @@ if __name__ == "__main__":
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         write_gguf(file := f"{folder}/model.gguf")
-        for count in (1, 8, 64):
+        for count, repeats in ROUNDS.items():
             rounds = [
                 (ours(sampler, count), *(llama_cpp(file, count, flash) for flash in ("on", "off")))
-                for _ in range(ROUNDS)
+                for _ in range(repeats)
             ]
             own, *theirs = map(median, zip(*rounds, strict=True))
             speeds = {"Apprentice": f"{own:.1f}", "llama.cpp": f"{max(theirs):.1f}"}
