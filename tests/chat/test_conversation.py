@@ -18,7 +18,7 @@ any_reply = st.lists(st.integers(0, END + 1).filter(lambda t: t != END), min_siz
 def assert_each_prompt_extends_the_last(actions):
     conversation, messages, before = Conversation(CHAT), [USER], []
     for action in [*actions, [END]]:
-        prompt = conversation.prompt(messages)
+        prompt = conversation.whole(messages, (), 9999).ids
         assert prompt[: len(before)] == before
         messages = [*messages, conversation.read(prompt, action).message, USER]
         before = prompt + action
@@ -35,10 +35,10 @@ def test_any_sampled_ids_survive_even_broken_bytes_and_cut_offs(replies):
 
 def test_sampled_ids_survive_a_cut_context_and_an_edit_does_not_keep_them():
     conversation = Conversation(CHAT)
-    reply = conversation.read(conversation.prompt([USER]), [A, B, END]).message
+    reply = conversation.read(conversation.whole([USER], (), 9999).ids, [A, B, END]).message
     other = {"role": "user", "content": "elsewhere"}
-    assert AB not in conversation.prompt([other, dict(reply), USER])
-    assert AB in conversation.prompt([USER, reply | {"content": "ab!"}, USER])
+    assert AB not in conversation.whole([other, dict(reply), USER], (), 9999).ids
+    assert AB in conversation.whole([USER, reply | {"content": "ab!"}, USER], (), 9999).ids
 
 
 def test_the_templates_end_of_turn_stops_a_reply_even_if_it_is_not_eos():

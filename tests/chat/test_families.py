@@ -128,10 +128,10 @@ def test_a_format_that_nothing_can_read_is_replaced_by_ours(caplog):
 def test_reasoning_stays_in_the_context_only_if_the_template_keeps_it(family, keeps):
     chat = chat_of(family)
     conversation, tokenizer = Conversation(chat), chat.template.tokenizer
-    prompt = conversation.prompt([QUESTION])
+    prompt = conversation.whole([QUESTION], (), 9999).ids
     action = tokenizer.encode("<think>\nSecret.\n</think>\n\nBond<|im_end|>")
     reply = conversation.read(prompt, action)
-    later = conversation.prompt([QUESTION, reply.message, QUESTION])
+    later = conversation.whole([QUESTION, reply.message, QUESTION], (), 9999).ids
     assert reply.text == "Bond"
     assert ("Secret" in tokenizer.decode(later)) == keeps
     assert (later[: len(prompt + action)] == prompt + action) == keeps

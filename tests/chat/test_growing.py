@@ -189,10 +189,12 @@ def test_so_do_templates_that_look_elsewhere(name):
 def test_a_date_is_never_kept_from_an_earlier_prompt(monkeypatch):
     source = "{% for m in messages %}{{ strftime_now('%Y') }}" + TURN + "{% endfor %}"
     chat = ChatFormat(Template.of(tiny.tokenizer(source), (), None), compact)
-    assert chat.renderer and Conversation(chat).prompt([QUESTION])
+    assert chat.renderer and Conversation(chat).whole([QUESTION], (), 9999).ids
     later = SimpleNamespace(now=lambda: date(3000, 1, 1))
     monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", later)
-    assert chat.template.decode(Conversation(chat).prompt([QUESTION])).startswith("3000")
+    assert chat.template.decode(Conversation(chat).whole([QUESTION], (), 9999).ids).startswith(
+        "3000"
+    )
 
 
 def test_the_sandbox_still_holds():

@@ -45,10 +45,6 @@ class Conversation:
         self._encoder, self._calls = Encoder(chat), 0
         self._fitted: tuple[list[Message], Schemas] = [], []
 
-    def prompt(self, messages: Sequence[Message], tools: Schemas = ()) -> list[int]:
-        """The ids of normalized messages, however many. They must not be changed afterwards."""
-        return self._encoder.encode(_arranged(self.chat.template, messages), tools)
-
     def size_of_news(self, messages: list[Message], tools: Schemas) -> int:
         """In bytes, of what follows the last prompt that fitted whole."""
         return size_of_news(messages, tools, *self._fitted)

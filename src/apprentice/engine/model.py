@@ -226,9 +226,7 @@ class Model(Trainable):
             self.plan = plan
             if not (fault := fault_on_a_tree()):
                 if plan is not plans[0]:
-                    log.warning(
-                        "This model runs without FlashAttention, which is slower: %s.", reason
-                    )
+                    log.warning("This model runs with a slower kind of attention: %s.", reason)
                 return True
             reason = fault
         self.network.set_attn_implementation(original)

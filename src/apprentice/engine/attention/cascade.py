@@ -79,10 +79,14 @@ def _attend(
     for part in layout.blocks:
         output[:, :, part.rows], sums[:, :, part.rows] = of(part)
     for part in layout.shared:
-        (own, own_sums), so_far = of(part), sums[:, :, part.rows]
-        output[:, :, part.rows].lerp_(own.float(), (own_sums - so_far).sigmoid_()[..., None])
-        torch.logaddexp(so_far, own_sums, out=so_far)
+        merge_softmax(output[:, :, part.rows], sums[:, :, part.rows], *of(part))
     return output.to(query.dtype), sums
+
+
+def merge_softmax(mean: Tensor, log_sum: Tensor, part_mean: Tensor, part_log_sum: Tensor) -> None:
+    """Widen a mean under a softmax, in place, to one more part of its terms."""
+    mean.lerp_(part_mean.float(), (part_log_sum - log_sum).sigmoid_()[..., None])
+    torch.logaddexp(log_sum, part_log_sum, out=log_sum)
 
 
 class _Attend(torch.autograd.Function):

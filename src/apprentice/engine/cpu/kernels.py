@@ -41,10 +41,14 @@ def _weights_first(weight: Tensor) -> Product:
     return lambda rows: torch.mm(weight, rows.T).T.contiguous()
 
 
-def _by_thread(weight: Tensor) -> Product:
+def for_each_thread(weight: Tensor) -> Tensor:
     """BLAS may leave a few rows to one thread, but spreads a batch of products over all."""
-    count = math.gcd(len(weight), torch.get_num_threads())
-    parts, width = weight.unflatten(0, (count, -1)), len(weight)
+    return torch.unflatten(weight, 0, (math.gcd(len(weight), torch.get_num_threads()), -1))
+
+
+def _by_thread(weight: Tensor) -> Product:
+    parts, width = for_each_thread(weight), len(weight)
+    count = len(parts)
     return lambda rows: parts.bmm(rows.T.expand(count, -1, -1)).view(width, -1).T.contiguous()
 
 
@@ -140,10 +144,9 @@ def _measure(dtype: torch.dtype) -> Choice:
                     seconds[name] = min(seconds[name], time.perf_counter() - started)
         return sorted(names, key=seconds.__getitem__)
 
-    forward = ranked(partial(learn, weights[: len(_SHAPES)]), _MANY_ROWS)[0]
-    backward = ranked(partial(learn, [weight.T for weight in weights[: len(_SHAPES)]]), _MANY_ROWS)[
-        0
-    ]
+    layer = weights[: len(_SHAPES)]
+    forward = ranked(partial(learn, layer), _MANY_ROWS)[0]
+    backward = ranked(partial(learn, [weight.T for weight in layer]), _MANY_ROWS)[0]
     return Choice(forward, backward, [ranked(decode, count)[:2] for count in FEW_ROWS.values()])
 
 

@@ -4,7 +4,6 @@ Reading the weights empties the processor's caches, and each small PyTorch opera
 10 microseconds: together, half as long as the products. NumPy's take a quarter of that.
 """
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from apprentice.engine.attention.cascade import CascadePlan
 from apprentice.engine.attention.interface import KeyValueStore
+from apprentice.engine.cpu.kernels import for_each_thread
 from apprentice.engine.cpu.layers import Norm, StandardLayer
 from apprentice.engine.cpu.linears import Weights
 
@@ -106,7 +106,10 @@ def _normed(rows: Array, weight: Array, epsilon: float) -> Array:
 
 
 class _Product:
-    """Of a vector, with a part for each thread. Its result lasts until the next call."""
+    """Of a vector, into a buffer that lasts until the next call.
+
+    Memory sets its speed, so no kernel is chosen, and this one can write in place.
+    """
 
     def __init__(self, layers: Sequence[Weights], scale: float):
         self._scale = scale
@@ -114,8 +117,8 @@ class _Product:
         inputs, self.outputs = torch.empty(layers[0][0].shape[1]), torch.empty(sum(sizes))
         self._inputs, self._outputs, self._calls = inputs.numpy(), self.outputs.numpy(), []
         for (weight, bias), place in zip(layers, self.outputs.split(sizes), strict=True):
-            count = math.gcd(len(weight), torch.get_num_threads())
-            parts = weight.detach().unflatten(0, (count, -1)), inputs[None].T.expand(count, -1, -1)
+            count = len(split := for_each_thread(weight.detach()))
+            parts = split, inputs[None].T.expand(count, -1, -1)
             added = None if bias is None else bias.detach().view(count, -1, 1)
             self._calls.append((added, parts, place.view(count, -1, 1)))
 

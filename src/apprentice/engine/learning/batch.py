@@ -42,8 +42,8 @@ Reader = Callable[[PackedSteps, Tensor], Tensor]
 @dataclass(frozen=True)
 class _Round:
     piece: Piece
-    trunk: list[Piece]
-    """The part of the piece's trunk that the next piece does not have."""
+    trunk: Iterable[Piece]
+    """The part of the piece's trunk that the next piece does not have. It is made when read."""
     steps: PackedSteps | None = None
 
     def read(self, model: Model, hidden: Tensor, reader: Reader) -> Tensor:
@@ -86,7 +86,7 @@ def backward(
     with model.prepared():
         for one in _in_step(model, rounds, _IDLE):
             with torch.no_grad():
-                for piece in _in_step(model, one.trunk, _IDLE.piece):
+                for piece in _in_step(model, list(one.trunk), _IDLE.piece):
                     trunk.hidden(piece)
             # Only a row can be too long. Then only each layer's input is kept for later.
             # Transformers' own switch for that would also turn dropout on.
@@ -130,7 +130,7 @@ def _rounds(model: Model, steps: Sequence[Step], budget: int) -> Iterator[_Round
                 table = tree.rows_in(piece, np.hstack([ends[n] for n in here])), np.hstack(actions)
                 nodes, tokens = (torch.from_numpy(column).to(model.device) for column in table)
                 packed = PackedSteps(here, list(map(len, actions)), nodes, tokens)
-            yield _Round(piece, list(tree.trunk_of(piece, budget)), packed)
+            yield _Round(piece, tree.trunk_of(piece, budget), packed)
 
 
 def _sequences(model: Model, steps: Sequence[Step]) -> tuple[list[list[int]], list[dict[int, int]]]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.checkpoint import checkpoint
 
+from apprentice.engine.attention.cascade import merge_softmax
 from apprentice.engine.learning.batch import PackedSteps
 from apprentice.engine.model import Model
 from apprentice.engine.weights.loading import gpu_size
@@ -63,7 +64,7 @@ def _score_in_blocks(model: Model, temperature: float, rows: Tensor, tokens: Ten
     assert model.cpu
     weight, bias = model.head.weight[: model.vocabulary], model.head.bias
     fixed = rows.detach().requires_grad_(rows.requires_grad)
-    total, slopes = torch.full((len(rows), 1), -torch.inf), torch.zeros_like(rows)
+    total, slopes = torch.full((len(rows),), -torch.inf), torch.zeros_like(rows)
     for start in range(0, len(weight), _BLOCK[1]):
         block = slice(start, min(start + _BLOCK[1], len(weight)))
         with _used_at_once():
@@ -71,12 +72,11 @@ def _score_in_blocks(model: Model, temperature: float, rows: Tensor, tokens: Ten
             outputs = outputs if bias is None else outputs + bias[block]
             logits = model.logits(outputs, temperature, block)
         chances = logits.detach().softmax(1)
-        own = logits.detach().amax(1, keepdim=True) - chances.amax(1, keepdim=True).log()
-        if rows.requires_grad:
-            slopes.lerp_(torch.autograd.grad(logits, fixed, chances)[0], (own - total).sigmoid())
-        total = total.logaddexp(own)
+        own = torch.autograd.grad(logits, fixed, chances)[0] if rows.requires_grad else slopes
+        merge_softmax(slopes, total, own, logits.detach().amax(1) - chances.amax(1).log())
     outputs = (rows * weight[tokens]).sum(1) + (0 if bias is None else bias[tokens])
-    return model.logits(outputs, temperature, tokens)[:, None] - _with_slopes(total, rows, slopes)
+    logits = model.logits(outputs, temperature, tokens)
+    return logits[:, None] - _with_slopes(total[:, None], rows, slopes)
 
 
 def _with_slopes(values: Tensor, rows: Tensor, slopes: Tensor) -> Tensor:
