@@ -1,76 +1,116 @@
-"""Score a `productqa` run on the test groups: two costs, the cost curve and the ablations.
+"""Score a `productqa` run at five costs, and with each of its parts switched off.
 
-The first table plays the first 500 questions of every group, and the second 300 of the first group.
-Each part is switched off at evaluation. Results are kept in the run folder, so it can be resumed.
+It plays the first 500 questions of every group, each from an empty memory. Episodes are kept in the
+run's folder, so that it can be stopped and started again.
 """
 
 import argparse
 from dataclasses import replace
-from functools import partial
 
 from common import print_table
 
 from apprentice import Run, launch
-from apprentice.advice.policy import NAME, Briefing
-from apprentice.agents.ability import with_briefing
-from apprentice.evaluation.evaluate import evaluate
-from apprentice.evaluation.statistics import summarize
-from apprentice.recipes import productqa
+from apprentice.advice import baselines
+from apprentice.advice.briefing import Briefing
+from apprentice.advice.confidence.report import calibration_error, reliability
+from apprentice.advice.gate import Gate
+from apprentice.evaluation.evaluate import calibrate, for_evaluation, played
+from apprentice.evaluation.statistics import paired_gain, summarize
+from apprentice.recipe.reopening import as_trained
 from apprentice.runs.episode_files import read_episodes, write_episodes
 from apprentice.tasks.streams import by_stream
 
-QUESTIONS, FROM_ONE_GROUP = 500, 300
+QUESTIONS, COST = 500, 0.3
 
 
-def played(run, player, recipe, name, tasks, update=None, away=False, **changes):
-    file = run.path / "study" / f"{name}.jsonl"
-    if not file.exists():
-        folder = run.checkpoint() if update is None else run.checkpoint_folder(update)
-        recipe = recipe.with_settings(**changes).prepare(None)
-        player = replace(player, recipe=recipe, abilities=launch.abilities_of(recipe))
-        launch.load_checkpoint(player, folder)
-        if away:
-            alone = [with_briefing(t, NAME, Briefing(t.data, is_away=True)) for t in tasks]
-            episodes = player.collect([alone], key=0, attempts=1, temperature=0, version=0)
-        else:
-            episodes = evaluate(player, tasks, 0, name)
-        write_episodes(file, episodes)
-    return list(read_episodes(file))
+class Study:
+    def __init__(self, run, player, splits, folder):
+        self.run, self.player, self.splits, self.folder = run, player, splits, folder
+        streams = by_stream(splits.evaluation, "group").values()
+        self.tasks = [task for stream in streams for task in stream[:QUESTIONS]]
+
+    def play(self, name, **changes):
+        """The episodes, and the drafts that they began with. Another memory is calibrated anew."""
+        files = [self.folder / f"{name}{kind}.jsonl" for kind in ("", ", drafts")]
+        if not files[-1].exists():
+            folder = (
+                self.run.checkpoint_folder(0) if name == "Without RL" else self.run.checkpoint()
+            )
+            recipe = self.player.recipe.with_settings(**changes)
+            player = replace(self.player, recipe=recipe, abilities=launch.abilities_of(recipe))
+            calibrate(
+                player, self.splits.validation, update := launch.load_checkpoint(player, folder)
+            )
+            (own,) = (player := for_evaluation(player, self.tasks)).abilities
+            write_episodes(files[0], played(player, self.tasks, update, name))
+            gate = Gate(own.calibration.confidence)
+            told = [Briefing(t.data, own.told[t.id].recalled, gate=gate) for t in self.tasks]
+            write_episodes(
+                files[1], baselines.played_with(player, self.tasks, told, update, "Drafts")
+            )
+        return [list(read_episodes(file)) for file in files]
 
 
-def row(name, episodes):
-    score = summarize(episodes)
-    means = {metric: f"{value['outcome']:.3f}" for metric, value in score["metrics"].items()}
-    interval = f"{score['outcome']:.3f} ({score['low']:.3f} to {score['high']:.3f})"
-    result = {"": name, "Questions": score["n"], "Score": interval, **means}
-    print(result, flush=True)
-    return result
+def figure(score, sign=""):
+    return f"{score['outcome']:{sign}.3f} ({score['low']:{sign}.3f} to {score['high']:{sign}.3f})"
+
+
+def row(name, episodes, drafts):
+    score, alone = summarize(episodes), summarize(drafts)["metrics"]
+    pairs = [(e.steps[-1].draft.confidence, e.outcome) for e in drafts if e.steps[-1].draft]
+    return {
+        "": name,
+        "Score": figure(score),
+        "Advice rate": f"{score['metrics']['advice_rate']['outcome']:.3f}",
+        "Calibration error": f"{calibration_error(reliability(pairs)):.3f}",
+        **{
+            f"Drafts, {key}": f"{value['outcome']:.3f}"
+            for key, value in alone.items()
+            if "accuracy" in key
+        },
+    }
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
-    parser.add_argument("test_groups")
+    parser.add_argument("groups", help="A product group's folder, or a folder of them.")
+    parser.add_argument("--costs", type=float, nargs="*", default=[0.1, 0.2, 0.4, 0.5])
+    parser.add_argument("--recipe")
     options = parser.parse_args()
     run = Run.open(options.run)
-    recipe = productqa.recipe.with_settings(
-        **run.info["settings"], tasks=options.test_groups, eval_tasks=options.test_groups
-    ).with_settings(eval_limit=None)
-    splits = recipe.split_tasks()
-    streams = [stream[:QUESTIONS] for stream in by_stream(splits.evaluation, "group").values()]
-    everything, first = [task for stream in streams for task in stream], streams[0][:FROM_ONE_GROUP]
+    recipe, splits = as_trained(
+        run, {"eval_tasks": options.groups, "eval_limit": None}, options.recipe
+    )
     with launch.evaluator_for(recipe, splits, run) as player:
-        play = partial(played, run, player, recipe)
-        whole = {f"Cost {cost}": {"advice_cost": cost} for cost in (0.3, 0.5)}
-        whole["Without advice"] = {"away": True}
-        print_table([row(name, play(name, everything, **how)) for name, how in whole.items()])
-        parts = {f"Cost {cost}": {"advice_cost": cost} for cost in (0.1, 0.2, 0.3, 0.4, 0.5)}
-        parts |= {
-            "Without memory": {"memory": False},
-            "Without reflection": {"reflection": False},
-            "Without advice": {"away": True},
-            "Without tools": {"sql": False},
-            "Without RL": {"update": 0},
+        folder = run.path / "study" / splits.fingerprints()["eval_tasks"] / run.checkpoint().name
+        study = Study(run, player.remembering(), splits, folder)
+        costs = {c: study.play(f"Cost {c}", advice_cost=c) for c in [COST, *options.costs]}
+        parts = {
+            "Without memory": study.play("Without memory", memory=False),
+            "Without lessons": study.play("Without lessons", reflection=False),
         }
-        # Streams are independent, so the first table's episodes serve again.
-        print_table([row(n, play(n, first, **how)[: len(first)]) for n, how in parts.items()])
+        study.player = player.remembering()  # the weights change
+        parts["Without RL"] = study.play("Without RL")
+    never, (episodes, drafts) = parts["Without memory"][1], costs[COST]
+    print(f"Never asking: {figure(summarize(never))}")
+    print_table(
+        [
+            row(f"Cost {cost}", *own)
+            | {"Over never asking": figure(paired_gain(never, own[0]), "+")}
+            for cost, own in sorted(costs.items())
+        ]
+    )
+    reasoning = "reasoning_qa/accuracy"
+    print_table(
+        [
+            row(name, *own)
+            | {"It adds": figure(paired_gain(own[0], episodes), "+")}
+            | {
+                "To reasoning drafts": figure(
+                    paired_gain(own[1], drafts)["metrics"][reasoning], "+"
+                )
+            }
+            for name, own in parts.items()
+        ]
+    )

@@ -1,5 +1,6 @@
 """The real loop around an agent whose replies are scripted."""
 
+import math
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -29,12 +30,22 @@ def tasks(*questions, prefix="secret", **fields):
 
 def recipe(model, encoder, **settings):
     defaults = {"env": env, "expert": "dataset", "memory": True, "device": "cpu", "lora_rank": 2}
+    defaults["asking"] = "sampled" if settings.get("expert", True) else "confidence"
     sizes = {"updates": 2, "tasks_per_update": 1, "group_size": 2, "max_turn_tokens": 40}
     return Recipe(model=model, memory_encoder=encoder, **defaults | sizes | settings)
 
 
 def prompt(step):
     return scripted.CHAT.template.decode(step.prompt_ids)
+
+
+class Sure(str):
+    """A reply with the probability that the model gives it."""
+
+    def __new__(cls, text, probability):
+        own = super().__new__(cls, text)
+        own.probability = probability
+        return own
 
 
 def reply_with(monkeypatch, choose):
@@ -51,7 +62,8 @@ def reply_with(monkeypatch, choose):
         ids = tokenizer.encode(text, add_special_tokens=False)
         future = Future()
         ids += [] if cut_off else [tokenizer.eos_token_id]
-        future.set_result(Step(prompt_ids, ids, cut_off=cut_off))
+        logprobs = [math.log(text.probability) / len(ids)] * len(ids) if type(text) is Sure else []
+        future.set_result(Step(prompt_ids, ids, logprobs, cut_off=cut_off))
         return future
 
     monkeypatch.setattr("apprentice.engine.sampling.sampler.Sampler.submit", submit)

@@ -14,6 +14,8 @@ TaskId = str | int
 
 REFLECTION = "reflection"
 """The role of a step that draws a lesson from advice."""
+ASK_EXPERT = "ask_expert"
+"""The tool that an agent calls if its asking is sampled."""
 
 
 class Ending(StrEnum):
@@ -69,6 +71,19 @@ class SharedIds(NamedTuple):
 
 
 @dataclass
+class Draft:
+    """A reply at which the agent could hand its task to the expert."""
+
+    kind: str
+    signs: dict[str, float]
+    """What the confidence was drawn from."""
+    confidence: float
+    """The outcome that the episode could expect without help."""
+    is_replaced: bool = False
+    """The agent got the expert's reply in its place."""
+
+
+@dataclass
 class Step:
     """What the model saw and what it sampled. The ids are the record; `text` is a view."""
 
@@ -97,6 +112,11 @@ class Step:
     """The reply as a message. Steps of format 1 have none."""
     place: int = 0
     """How many messages stood before it in its prompt."""
+    draft: Draft | None = None
+
+    @property
+    def is_replaced(self) -> bool:
+        return bool(self.draft and self.draft.is_replaced)
 
     @property
     def reward(self) -> float:
@@ -176,7 +196,7 @@ class Episode:
     @property
     def uses_tools(self) -> bool:
         """Whether it called any tool but the expert."""
-        return sum(len(step.called) for step in self.steps) > len(self.consultations)
+        return any(name != ASK_EXPERT for step in self.steps for name in step.called)
 
     @property
     def reward(self) -> float | None:

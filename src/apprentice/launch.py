@@ -58,6 +58,8 @@ def train(recipe: Recipe, out: Path) -> Run:
         needs_extra("wandb", "wandb", "wandb_project")
     is_resumed = (run := Run(out)).info_file.exists() and bool(Run.open(out).checkpoints())
     recipe = recipe.of_run(out if is_resumed else None)
+    if is_resumed and "asking" not in recipe.model_fields_set:  # a stored run keeps its way
+        recipe = recipe.with_settings(asking=Run.open(out).info["settings"]["asking"])
     splits, sides = split_tasks(recipe)
     info = describe(recipe, out, splits)
     check_destination(out, info)
@@ -203,8 +205,11 @@ def abilities_of(recipe: Recipe) -> list[Ability]:
     kinds = list(recipe.abilities)
     if recipe.expert or recipe.memory:
         from apprentice.advice.ability import Advising
+        from apprentice.advice.confidence.ability import ConfidentAsking
+        from apprentice.advice.sampled.ability import SampledAsking
 
-        kinds.insert(0, Advising)
+        asking = ConfidentAsking if recipe.calibrates else SampledAsking
+        kinds.insert(0, asking if recipe.expert else Advising)
     if len({kind.__name__ for kind in kinds if _extends(kind, Ability)}) < len(kinds):
         raise UserError("abilities must be subclasses of apprentice.Ability, with distinct names.")
     return [kind(recipe) for kind in kinds]

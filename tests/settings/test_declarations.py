@@ -15,16 +15,20 @@ def made(**changes):
 def test_the_marks_give_the_lists():
     assert settings.MODEL_SETTINGS == ("model", "memory_encoder")
     assert set(settings.PATH_SETTINGS) == {"model", "memory_encoder", "start_from", "start_memory"}
-    assert set(settings.FIXED_BY_TRAINING) == {"lora_rank", "role_adapters", "thinking", "quantize"}
+    assert set(settings.FIXED_BY_TRAINING) == set(
+        "lora_rank role_adapters thinking quantize asking".split()
+    )
     assert SOURCE_SETTINGS == ("tasks", "eval_tasks", "demonstrations")
     assert {"updates", "workers"} < settings.FREE_ON_RESUME
     assert not {"seed", "learning_rate", *settings.FIXED_BY_TRAINING} & settings.FREE_ON_RESUME
-    assert {*settings.FIXED_BY_TRAINING} < settings.READ_BY_SERVING < settings.READ_BY_EVALUATION
+    assert {*settings.FIXED_BY_TRAINING} < settings.READ_BY_SERVING
+    assert {"advice_budget"} == settings.READ_BY_SERVING - settings.READ_BY_EVALUATION
 
 
 NO_EXPERT, NO_MEMORY = "there is no expert", "memory is off"
 NO_DEMONSTRATIONS = "there is nothing to imitate"
 ADVISED = {"expert": "dataset", "memory": True}
+SAMPLED = ADVISED | {"asking": "sampled"}
 
 # A value, what makes it idle, the reason given, and what gives it an effect.
 CAUTIONED = {
@@ -41,9 +45,14 @@ CAUTIONED = {
         {"max_staleness": 1},
     ),
     "advice_cost": (0.1, {}, NO_EXPERT, {"expert": "dataset"}),
-    "advice_cost_range": ((0.1, 0.5), {}, NO_EXPERT, {"expert": "dataset"}),
+    "asking": ("sampled", {}, NO_EXPERT, ADVISED),
+    "advice_budget": (0.2, SAMPLED, "asking is sampled", ADVISED),
+    "ask_before": (("refund",), SAMPLED, "asking is sampled", ADVISED),
+    "calibration_limit": (10, {}, NO_EXPERT, ADVISED),
+    "calibrate_every": (10, SAMPLED, "asking is sampled", ADVISED),
+    "advice_cost_range": ((0.1, 0.5), ADVISED, "asking is not sampled", SAMPLED),
     "memory": (True, {}, "no expert or start_memory fills it", {"start_from": "run"}),
-    "memory_bonus": (0.2, {"memory": True, "start_memory": "run"}, NO_EXPERT, ADVISED),
+    "memory_bonus": (0.2, {"memory": True, "start_memory": "run"}, NO_EXPERT, SAMPLED),
     "reflection": (False, {}, NO_MEMORY, ADVISED),
     "memory_scope": ("customer", {}, NO_MEMORY, ADVISED),
     "share_lessons": (True, {}, NO_MEMORY, ADVISED),
@@ -90,8 +99,8 @@ def test_a_setting_that_is_idle_twice_over_gets_one_caution():
 @pytest.mark.parametrize(
     ("changes", "caution"),
     [
-        ({"expert": "dataset", "scale_advantages": True}, "would hide the cost of advice"),
-        ({"expert": "dataset", "advice_cost_range": (0.4, 0.5)}, "lies outside advice_cost_range"),
+        (SAMPLED | {"scale_advantages": True}, "would hide the cost of advice"),
+        (SAMPLED | {"advice_cost_range": (0.4, 0.5)}, "lies outside advice_cost_range"),
         ({"algorithm": "ppo", "critic_warmup": 100}, "takes up all the updates"),
         ({"group_size": 1}, "gigpo has nothing to compare"),
     ],

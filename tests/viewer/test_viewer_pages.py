@@ -3,12 +3,13 @@
 import json
 import shutil
 
+import advised
 import pytest
 from playwright.sync_api import expect
 from stored import stored_run
 from viewing import viewing
 
-from apprentice import Run
+from apprentice import Run, train
 from apprentice.runs.episode_files import write_episodes
 
 
@@ -201,3 +202,27 @@ def test_a_score_says_what_it_lacks(served, tab):
         assert outcome["validation"] == [(0, 0.25)]
         assert [update for update, _ in outcome["held-out outcome"]] == [0]
         assert "never ask" not in outcome
+
+
+def test_a_confident_run_shows_its_calibration_its_costs_and_each_draft(
+    model_folder, encoder_folder, monkeypatch, out, tab
+):
+    def choose(prompt, _):
+        return advised.Sure(*(("yes", 0.9) if "easy" in prompt else ("perhaps", 0.2)))
+
+    advised.reply_with(monkeypatch, choose)
+    tasks = [
+        {"question": f"{kind} {n}", "answer": "yes"} for n in range(40) for kind in ("easy", "hard")
+    ]
+    sides = {"tasks": tasks[2:], "eval_tasks": tasks[:2], "memory": False, "asking": "confidence"}
+    with viewing(train(advised.recipe(model_folder, encoder_folder, **sides), out)) as url:
+        tab.goto(url)
+        (drafts, _) = lines(tab, "Outcome against confidence").values()
+        assert [outcome for _, outcome in drafts] == [0, 1]
+        assert dict(lines(tab, "Score against cost, estimated")["score"])[0.5] == 0.75
+        expect(tab.locator(".note")).to_contain_text("asks when its confidence is below")
+        tab.goto(f"{url}/#evaluations")
+        tab.locator(".row", has_text="hard").click()
+        turns = tab.locator("article").last.locator(".turn")
+        expect(turns.locator(".role")).to_have_text(["user", "draft", "expert"])
+        expect(turns.nth(1)).to_contain_text("perhapsconfidence 0.")

@@ -1,18 +1,20 @@
-"""Memory, the expert and reflection as one ability, which is all that the loop sees of them."""
+"""The memory as an ability, which is all that the loop sees. Each way of asking extends it."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from apprentice.advice import baselines, demonstrating, memories
+from apprentice.advice import baselines, memories
 from apprentice.advice.advisor import Advisor
+from apprentice.advice.briefing import NAME, Briefing
+from apprentice.advice.copying import vary_recalled_answers
 from apprentice.advice.experts import Expert, chosen_expert
 from apprentice.advice.memory import Memory
-from apprentice.advice.policy import NAME, AdvisedPolicy, Briefing, charge_for_advice
-from apprentice.agents.ability import Ability, Demonstration, Sign
+from apprentice.advice.policy import AdvisedPolicy
+from apprentice.agents.ability import Ability, Demonstration
 from apprentice.agents.policy import Policy
 from apprentice.episode import Blame, Episode
 from apprentice.errors import UserError
@@ -22,13 +24,12 @@ from apprentice.runs.folder import MEMORY_FILE
 from apprentice.runs.run import Run
 from apprentice.tasks import Splits, Task
 from apprentice.tasks.streams import by_stream, label, waves
-from apprentice.training.watch import Change
 
 log = logging.getLogger(__name__)
 
 
 class Advising(Ability):
-    name = NAME
+    name, policy = NAME, AdvisedPolicy
     recipe: Recipe
 
     def __init__(self, recipe: Recipe):
@@ -45,16 +46,21 @@ class Advising(Ability):
         return self.advisor.brief(tasks, training_key)
 
     def wrap(self, policy: Policy, briefing: Briefing) -> Policy:
-        return AdvisedPolicy(policy, replace(briefing, expert=briefing.expert or self.expert))
+        return self.policy(policy, self._with_expert(briefing))
+
+    def priced(
+        self, briefing: Briefing, cost: float, permits: Callable[[float], bool] | None = None
+    ) -> Briefing:
+        """For a served request, at the cost and within the budget that the operator has set."""
+        return replace(briefing, cost=cost)
+
+    def _with_expert(self, briefing: Briefing) -> Briefing:
+        return replace(briefing, expert=briefing.expert or self.expert)
 
     def review(self, episode: Episode) -> None:
         if any(consultation.answer is None for consultation in episode.consultations):
             episode.outcome, episode.error = None, episode.error or "The expert gave no answer."
             episode.blame = Blame.OUTAGE
-
-    def settle(self, episode: Episode) -> None:
-        if self.recipe.expert:
-            charge_for_advice(episode)
 
     def learn(self, episodes: Sequence[Episode]) -> None:
         self.advisor.remember(episodes)
@@ -114,26 +120,21 @@ class Advising(Ability):
         return waves(tasks, recipe.stream_field, recipe.stream_batch) if recipe.memory else [tasks]
 
     def demonstrate(self, player: Player, shown: Sequence[Demonstration], key: int) -> None:
-        if self.recipe.expert:
-            demonstrating.add_expert(player, self.advisor, shown, key)
+        if self.recipe.memory:
+            vary_recalled_answers(player, shown, key)
 
-    def baselines(self, player: Player, tasks: Sequence[Task], version: int) -> dict[str, Any]:
+    def report(self, player: Player, tasks: Sequence[Task], version: int) -> dict[str, Any]:
         if not self.recipe.expert:
             return {}
-        alone = baselines.expert_alone(player, tasks)
-        always = baselines.always_ask(alone, self.recipe.advice_cost)
-        return {"always_ask": always, "never_ask": baselines.never_ask(player, tasks, version)}
+        return baselines.both(player, tasks, self.never_asking(player, tasks, version))
 
-    def signs(self, change: Callable[[str], Change]) -> Iterator[Sign]:
-        if (asking := change("advice_rate")).after > 0.95 and asking.moved(0.1):
-            message = (
-                f"The agent is learning to always ask: its advice rate went {asking}. If it could "
-                "answer some tasks alone, lower temperature and learning_rate."
-            )
-            yield "always_asking", message, lambda episode: len(episode.consultations)
+    def never_asking(self, player: Player, tasks: Sequence[Task], version: int) -> list[Episode]:
+        """The same model with the expert away, and so with nothing to remember."""
+        alone = [Briefing(task.data, cost=self.recipe.advice_cost, is_away=True) for task in tasks]
+        return baselines.played_with(player, tasks, alone, version, "Never asking")
 
     def plot(self, run: Run, splits: Splits) -> None:
-        from apprentice.runs.plot import plot_advice_rate
+        from apprentice.advice.plots import plot_advice_rate
 
         if self.recipe.expert and self.recipe.has_streams:
             plot_advice_rate(run, by_stream(splits.evaluation, self.recipe.stream_field).values())

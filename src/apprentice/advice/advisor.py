@@ -11,8 +11,8 @@ from itertools import product
 import numpy as np
 
 from apprentice.advice.audiences import EVERYONE
+from apprentice.advice.briefing import Briefing
 from apprentice.advice.memory import FROM_THE_START, Entry, Kind, Memory
-from apprentice.advice.policy import Briefing
 from apprentice.advice.shelf import Shelf
 from apprentice.core.seeds import seed_for
 from apprentice.episode import Episode, TaskId
@@ -44,10 +44,11 @@ class Advisor:
         self.settings, self.memory, self.caller = settings, memory, caller
         self._streams: dict[str, list[Entry]] = {}
         self._places: dict[TaskId, Entry] = {}
+        self._ids: dict[str, list[TaskId]] = {}
         for name, stream in by_stream(tasks if memory else [], settings.stream_field).items():
             places = [_place(settings, task, name, number) for number, task in enumerate(stream)]
-            self._streams[name] = places
-            self._places.update(zip((task.id for task in stream), places, strict=True))
+            self._streams[name], self._ids[name] = places, [task.id for task in stream]
+            self._places.update(zip(self._ids[name], places, strict=True))
         self._block = cache(self._encode_block)
 
     def brief(self, tasks: Sequence[Task], training_key: object = None) -> list[Briefing]:
@@ -81,6 +82,20 @@ class Advisor:
     def entry(self, kind: Kind, text: str, task_id: TaskId) -> Entry:
         entry = replace(self._places[task_id], kind=kind, text=text)
         return replace(entry, position=FROM_THE_START) if self.caller else entry
+
+    def later_like(self, task: Task) -> TaskId | None:
+        """A later task of its stream, which its lesson could reach and is likely to concern."""
+        assert self.memory is not None
+        place = self._places[task.id]
+        later = self._later(place, self.memory.vectors([place.question])[0])
+        return None if later is None else self._ids[place.stream][later]
+
+    def as_recalled(self, lesson: str, task: Task) -> Recalled:
+        """What the task would be shown of the lesson, if that were the only one."""
+        assert self.memory is not None
+        entry = self.entry("lesson", lesson, task.id)
+        alike = min(1.0, float(np.dot(*self.memory.vectors([entry.question, lesson]))))
+        return [(entry, alike)] if lesson and alike > self.settings.memory_similarity else []
 
     def _recall(self, tasks: Sequence[Task], trains: bool) -> tuple[list[Recalled], list[float]]:
         """For each task, the entries that it is shown, and its bonus for asking."""
@@ -123,20 +138,23 @@ class Advisor:
         """AGILE's estimate of what one more entry adds to the worth of the memory."""
         above = self.settings.memory_similarity
         earlier, _ = shelf.matches(cosines, above, self._reach(place), place.position, EVERYONE)
-        return self.settings.memory_bonus * self._has_later(place, vector) / (len(earlier) + 1)
+        has_later = self._later(place, vector) is not None
+        return self.settings.memory_bonus * has_later / (len(earlier) + 1)
 
     def _reach(self, place: Entry) -> str | None:
         """The scope of the tasks that can gain from this one's advice, or None for all."""
         return None if self.settings.share_lessons and self.settings.reflection else place.scope
 
-    def _has_later(self, place: Entry, vector: Vectors) -> bool:
+    def _later(self, place: Entry, vector: Vectors) -> int | None:
+        """The position of the most similar later task, in the first block that has any."""
         stream, reach = self._streams[place.stream], self._reach(place)
         for start in range(place.position // _LOOK_AHEAD * _LOOK_AHEAD, len(stream), _LOOK_AHEAD):
-            is_alike = self._block(place.stream, start) @ vector > self.settings.memory_similarity
-            alike = (stream[start + index] for index in np.flatnonzero(is_alike))
-            if any(p.position > place.position and reach in (None, p.scope) for p in alike):
-                return True
-        return False
+            cosines = self._block(place.stream, start) @ vector
+            for index in _largest(cosines, int((cosines > self.settings.memory_similarity).sum())):
+                other = stream[start + index]
+                if other.position > place.position and reach in (None, other.scope):
+                    return other.position
+        return None
 
     def _encode_block(self, stream: str, start: int) -> Vectors:
         # Always the same blocks, since a vector's last bits depend on its batch.

@@ -2,13 +2,16 @@
 
 import sys
 import threading
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from apprentice.agents.calling import call, call_with_retries
+from apprentice.agents.policy import Reply, Tools
+from apprentice.agents.tool import with_errors
+from apprentice.chat.messages import ToolCall, assistant_message
 from apprentice.core.text import message_text, plain_text
-from apprentice.episode import Message
+from apprentice.episode import Message, Step
 from apprentice.errors import InfrastructureError
 from apprentice.helper_models import HostedModel
 from apprentice.models.openai_client import PREFIX
@@ -19,6 +22,12 @@ class Question:
     task: dict[str, Any]
     messages: list[Message]
     """The conversation that the agent was asked to reply to."""
+    draft: str = ""
+    """What the agent would reply, with its calls written out. To answer with it approves it."""
+    confidence: float | None = None
+    """The outcome that the agent expects of its draft."""
+    calls: Sequence[ToolCall] = ()
+    """Those of the draft. They have not been run."""
 
 
 @dataclass(frozen=True)
@@ -29,13 +38,25 @@ class Advice:
     """What the agent draws its lesson from."""
     share: bool = False
     """Whether a served agent may give it to other callers too."""
+    calls: Sequence[ToolCall] = ()
+    """Tool calls for the agent to make, as part of the reply."""
+
+    @property
+    def text(self) -> str:
+        return message_text(assistant_message(self.answer, self.calls))
+
+    def as_reply(self, step: Step, tools: Tools, number: int) -> Reply:
+        """`number` tells the ids of its calls from those of the episode's other advice."""
+        calls = [replace(c, id=f"e{number:05d}{n:03d}") for n, c in enumerate(self.calls)]
+        message = assistant_message(self.answer, calls)
+        return Reply(self.answer, with_errors(calls, tools), message, step)
 
 
 class Declined(Exception):
     """The expert has seen the question and gives no answer. The agent goes on alone."""
 
 
-Expert = Callable[[Question], str | Advice | Awaitable[str | Advice]]
+Expert = Callable[[Question], str | ToolCall | Advice | Awaitable[str | ToolCall | Advice]]
 
 
 def from_dataset(question: Question) -> Advice:
@@ -53,13 +74,18 @@ _one_question_at_a_time = threading.Lock()
 def at_terminal(question: Question) -> str:
     with _one_question_at_a_time:
         turns = (f"{m['role']}: {message_text(m)}" for m in question.messages)
-        print(plain_text("\n".join(["\nThe agent asks for advice.", *turns])), file=sys.stderr)
+        lines, request = ["\nThe agent asks for advice.", *turns], "Your answer: "
+        if question.draft:
+            lines.append(f"Its draft, with a confidence of {question.confidence:.2f}:")
+            lines.append(question.draft)
+            request = "Your answer, or + to approve the draft: "
+        print(plain_text("\n".join(lines)), file=sys.stderr)
         answer = ""
         while not answer.strip():
-            print("Your answer: ", end="", file=sys.stderr, flush=True)
+            print(request, end="", file=sys.stderr, flush=True)
             if not (answer := sys.stdin.readline()):
                 raise InfrastructureError("nobody is at the terminal: its input has ended")
-        return answer
+        return question.draft if question.draft and answer.strip() == "+" else answer
 
 
 class OpenAIExpert:
@@ -86,11 +112,15 @@ async def consult(expert: Expert, question: Question) -> Advice:
     # A person takes their time and one question after another, so only the episode's limit holds.
     is_person = expert is at_terminal or getattr(expert, "is_person", False)
     given = await (call if is_person else call_with_retries)(expert, question)
+    if isinstance(given, ToolCall):
+        given = Advice("", calls=[given])
     advice = given if isinstance(given, Advice) else Advice(given)
-    if not (isinstance(advice.answer, str) and advice.answer.strip()):
+    if not (isinstance(advice.answer, str) and (advice.answer.strip() or advice.calls)):
         raise InfrastructureError(f"the expert must answer with text, and gave {advice.answer!r}")
+    if question.calls and advice.answer.strip() == question.draft.strip():
+        advice = replace(advice, answer="", calls=question.calls)
     explanation = _as_text(str(advice.explanation or ""))
-    return Advice(_as_text(advice.answer), explanation, advice.share)
+    return replace(advice, answer=_as_text(advice.answer), explanation=explanation)
 
 
 def _as_text(text: str) -> str:

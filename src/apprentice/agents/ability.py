@@ -62,6 +62,17 @@ class Ability:
     def learn(self, episodes: Sequence[Episode]) -> None:
         """From a batch. An evaluation calls it on its own copy, and before it calls `settle`."""
 
+    # These get the `Player`, and the number of updates that its weights have been through.
+
+    def follow_up(
+        self, player: Any, episodes: Sequence[Episode], key: object, version: int
+    ) -> None:
+        """Play more, and add to a batch of training episodes, before they are learned from."""
+
+    def calibrate(self, player: Any, tasks: Sequence[Task], version: int) -> bool:
+        """Measure itself on validation tasks, before it is evaluated. Say if its state changed."""
+        return False
+
     # Its state.
 
     def check(self, splits: Splits) -> None:
@@ -93,8 +104,8 @@ class Ability:
     def demonstrate(self, player: Any, shown: Sequence[Demonstration], key: int) -> None:
         """Add steps that show its use to the demonstrator's episodes."""
 
-    def baselines(self, player: Any, tasks: Sequence[Task], version: int) -> dict[str, Any]:
-        """Scores that an agent with this ability must beat."""
+    def report(self, player: Any, tasks: Sequence[Task], version: int) -> dict[str, Any]:
+        """What an evaluation's copy adds to its score, such as `baselines` to beat and `notes`."""
         return {}
 
     def signs(self, change: Callable[[str], Any]) -> Iterator[Sign]:

@@ -24,6 +24,7 @@ def show_scores(console: Console, scores: Mapping[str, Score]) -> None:
         table.add_row(plain(label), *_cells(score, sign))
         notes += [f"{label}{note}" for note in _notes(score)]
         notes += [f"{label}: {score['explanation']}"] if "explanation" in score else []
+        notes += score.get("notes", [])
         for name, metric in score.get("metrics", {}).items():
             if metric["outcome"] is not None:
                 table.add_row(plain(f"  {name}"), *_cells(metric, sign), style="dim")
@@ -85,8 +86,13 @@ def show_run(console: Console, run: Run, out: Path) -> None:
     for finding in run.findings:
         console.print(plain(f"\nAt update {finding['update']}: {finding['message']}", "yellow"))
     console.print(plain(f"\nLearning curve: {out / run.plot_file.name}"), soft_wrap=True)
-    if run.advice_plot_file.exists():
-        console.print(plain(f"Advice rate: {out / run.advice_plot_file.name}"), soft_wrap=True)
+    for title, file in (
+        ("Advice rate", run.advice_plot_file),
+        ("Confidence against outcome", run.reliability_plot_file),
+        ("Score against cost", run.cost_plot_file),
+    ):
+        if file.exists():
+            console.print(plain(f"{title}: {out / file.name}"), soft_wrap=True)
 
 
 def show_audit(console: Console, audit: Audit) -> None:

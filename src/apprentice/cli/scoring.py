@@ -9,13 +9,12 @@ from apprentice import launch
 from apprentice.cli.report import by_label
 from apprentice.episode import Episode
 from apprentice.errors import UserError
-from apprentice.evaluation.evaluate import baselines, evaluate, for_evaluation
+from apprentice.evaluation.evaluate import calibrate, evaluate, for_evaluation, reported
 from apprentice.evaluation.statistics import paired_gain, pass_at_k, summarize
 from apprentice.recipe import Recipe
 from apprentice.recipe.file import load_recipe
 from apprentice.recipe.reopening import as_trained, overridden
 from apprentice.rollouts.player import Player
-from apprentice.runs.plot import plot_cost_curve
 from apprentice.runs.run import Run
 from apprentice.tasks import Splits
 
@@ -94,6 +93,7 @@ def evaluate_run(
     with launch.evaluator_for(recipe, splits, run) as player:
         if with_gain:
             start = launch.load_checkpoint(player, run.checkpoint_folder(0))
+            calibrate(player, splits.validation, start)
             before = evaluate(player, splits.evaluation, start, "before")
         after = _play(player, recipe, splits, launch.load_checkpoint(player, latest), "after", k)
     if with_gain:
@@ -102,12 +102,11 @@ def evaluate_run(
 
 
 def _play(player: Player, recipe: Recipe, splits: Splits, update: int, name: str, k: int) -> Scored:
-    episodes = evaluate(player, tasks := splits.evaluation, update, name)
-    score = summarize(episodes)
+    calibrate(player, splits.validation, update)
+    episodes, report = reported(player, tasks := splits.evaluation, update, name)
+    score = summarize(episodes) | report
     if attempts := [evaluate(player, tasks, update, f"attempt {n + 1}", n) for n in range(k)]:
         score["metrics"] |= pass_at_k(attempts)
-    # Baselines are scripted in a model's own tokens, which a hosted model does not show.
-    score |= baselines(player, tasks, update) if player.format else {}
     return Scored(score, episodes, recipe, splits)
 
 
@@ -115,7 +114,9 @@ def evaluate_costs(
     run: Run, costs: list[float], overrides: Json, recipe_file: str | None, best: bool
 ) -> list[Json]:
     """One model's score at each cost of advice. The curve is saved in the run folder."""
-    from apprentice.advice.baselines import always_ask, expert_alone, never_ask
+    from apprentice.advice.ability import Advising
+    from apprentice.advice.baselines import always_ask, expert_alone, summary_of
+    from apprentice.advice.plots import plot_cost_curve
 
     recipe, splits = as_trained(run, overrides, recipe_file)
     folder, tasks, scores = run.checkpoint(best), splits.evaluation, []
@@ -124,15 +125,21 @@ def evaluate_costs(
     for cost in costs:
         recipe.with_settings(advice_cost=cost)  # a bad one is refused before any work
     with launch.evaluator_for(recipe, splits, run) as player:
+        player = player.remembering()
         for cost in sorted(set(costs)):
             priced = player.recipe.with_settings(advice_cost=cost)
             player = replace(player, recipe=priced, abilities=launch.abilities_of(priced))
             update = launch.load_checkpoint(player, folder)
+            calibrate(player, splits.validation, update)
             episodes = evaluate(player, tasks, update, f"cost {cost:g}")
             scores.append({"cost": cost, **summarize(episodes)})
         player = for_evaluation(player, tasks)
-        expert, model = expert_alone(player, tasks), never_ask(player, tasks, update)
+        (advising,) = (own for own in player.abilities if isinstance(own, Advising))
+        expert = expert_alone(player, tasks)
+        model = summary_of(advising.never_asking(player, tasks, update))
     for score in scores:
         score["baselines"] = {"always_ask": always_ask(expert, score["cost"]), "never_ask": model}
-    plot_cost_curve(run, scores)
+    means = ({**score["metrics"], **score["baselines"]}.items() for score in scores)
+    points = [s | {k: v["outcome"] for k, v in own} for s, own in zip(scores, means, strict=True)]
+    plot_cost_curve(run, points)
     return scores

@@ -1,12 +1,13 @@
 """Playing held-out tasks: each task once, with the same seeds every time."""
 
 import logging
+import operator
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from apprentice.agents.ability import brief
+from apprentice.agents.ability import Ability, brief
 from apprentice.core.progress import Progress
 from apprentice.core.text import plain_text
 from apprentice.episode import Episode
@@ -36,12 +37,46 @@ def evaluate(
 
     A numbered `attempt` has random numbers of its own, and always samples.
     """
-    recipe = player.recipe
-    temperature = recipe.eval_temperature or (0.0 if attempt is None else recipe.temperature)
-    copies = (player := for_evaluation(player, tasks)).abilities
+    return played(for_evaluation(player, tasks), tasks, version, name, attempt, may_fail)
+
+
+def reported(
+    player: Player, tasks: Sequence[Task], version: int, name: str
+) -> tuple[list[Episode], dict[str, Any]]:
+    """An evaluation, with what the abilities add to its score."""
+    own = for_evaluation(player := player.remembering(), tasks)
+    episodes, found = played(own, tasks, version, name), dict[str, Any]()
+    # Baselines are scripted in a model's own tokens, which a hosted model does not show.
+    for copy in own.abilities if player.format else ():
+        for key, part in copy.report(for_evaluation(player, tasks), tasks, version).items():
+            joins = operator.add if isinstance(part, list) else operator.or_
+            found[key] = joins(found[key], part) if key in found else part
+    return episodes, found
+
+
+def calibrate(player: Player, tasks: Sequence[Task], version: int) -> list[Ability]:
+    """On validation tasks. Returns the abilities that have changed."""
+    return [ability for ability in player.abilities if ability.calibrate(player, tasks, version)]
+
+
+def batches_of(copies: Sequence[Ability], tasks: Sequence[Task]) -> list[Sequence[Task]]:
     batches = [tasks]
     for copy in copies:
         batches = [part for batch in batches for part in copy.batches(batch)]
+    return batches
+
+
+def played(
+    player: Player,
+    tasks: Sequence[Task],
+    version: int,
+    name: str | None,
+    attempt: int | None = None,
+    may_fail: bool = False,
+) -> list[Episode]:
+    """The player's abilities are already copies `for_evaluation`."""
+    recipe, copies = player.recipe, player.abilities
+    temperature = recipe.eval_temperature or (0.0 if attempt is None else recipe.temperature)
 
     def learn(episodes: list[Episode]) -> None:
         for copy in copies:
@@ -50,7 +85,7 @@ def evaluate(
     with ExitStack() as stack:
         bar = Progress(recipe.reads_terminal).bar(f"Evaluating {name}", len(tasks))
         episodes = player.collect(
-            (brief(copies, batch) for batch in batches),
+            (brief(copies, batch) for batch in batches_of(copies, tasks)),
             key="evaluation" if attempt is None else ("evaluation", attempt),
             attempts=1,
             temperature=temperature,
@@ -65,11 +100,3 @@ def evaluate(
         log.warning(plain_text(f"Evaluating {name}: {why}"))
     by_task = {episode.task_id: episode for episode in episodes}
     return [by_task[task.id] for task in tasks]
-
-
-def baselines(player: Player, tasks: Sequence[Task], version: int) -> dict[str, Any]:
-    """What the abilities say that the agent must beat, as a part of its score."""
-    player = for_evaluation(player, tasks)
-    each = (ability.baselines(player, tasks, version) for ability in player.abilities)
-    found = {name: score for own in each for name, score in own.items()}
-    return {"baselines": found} if found else {}

@@ -24,8 +24,8 @@ class Backend(ABC):
     async def sample(self, prompt: Turn, params: SamplingParams) -> Step:
         """One reply. A server that finds the prompt too long raises `PromptOverflow`."""
 
-    async def score(self, steps: Sequence[Step]) -> list[list[float]]:
-        """The log-probs of each step's action tokens, at temperature 1."""
+    async def score(self, steps: Sequence[Step], temperature: float = 1.0) -> list[list[float]]:
+        """The log-probs of each step's action tokens."""
         raise UserError(f"A {type(self).__name__} cannot score given text.")
 
     def adopt(self, weights: Any, version: int) -> None:

@@ -80,8 +80,9 @@ class LocalBackend(Backend):
         ids, watched = prompt.prompt_ids + prompt.opening, replace(params, watch=watch)
         return await asyncio.wrap_future(self.sampler.submit(ids, watched, prompt.role))
 
-    async def score(self, steps: Sequence[Step]) -> list[list[float]]:
-        scored = await asyncio.gather(*map(asyncio.wrap_future, self.sampler.score(steps)))
+    async def score(self, steps: Sequence[Step], temperature: float = 1.0) -> list[list[float]]:
+        futures = self.sampler.score(steps, temperature)
+        scored = await asyncio.gather(*map(asyncio.wrap_future, futures))
         return [step.logprobs for step in scored]
 
     def expect(self, more_callers: int) -> None:

@@ -11,30 +11,38 @@ from apprentice import Recipe, ToolEnv
 from apprentice.rewards import exact_match
 
 THINGS = "printer projector ladder kettle scanner toolbox camera whiteboard shredder fan".split()
-FACTS = {
-    "place": (
-        ["Where is the {} kept?", "Where can I find the {}?", "Which room has the {}?"],
-        "basement kitchen lobby attic garage library studio workshop".split(),
-    ),
-    "keeper": (
-        ["Who looks after the {}?", "Who is in charge of the {}?", "Who do I ask about the {}?"],
-        "Anna Ben Clara David Emma Frank Grace Henry".split(),
-    ),
+WORDINGS = {
+    "place": ["Where is the {} kept?", "Where can I find the {}?", "Which room has the {}?"],
+    "keeper": [
+        "Who looks after the {}?",
+        "Who is in charge of the {}?",
+        "Who do I ask about the {}?",
+    ],
 }
+ANSWERS = {
+    "place": "basement kitchen lobby attic garage library studio workshop".split(),
+    "keeper": "Anna Ben Clara David Emma Frank Grace Henry".split(),
+}
+NEW_ANSWERS = {
+    "place": "annex,boiler room,canteen,cloakroom,east wing,mezzanine,pantry,room 214".split(","),
+    "keeper": "Bartholomew,Chidi,Dr Okafor,Ingrid,Mei Ling,Priya,Quentin,Yusuf".split(","),
+}
+"""For the held-out offices. Training never sees these words, so they can only be copied."""
 
 
-def make_stream(office: str, length: int = 20) -> list[dict[str, Any]]:
+def make_stream(
+    office: str, length: int = 20, answers: dict[str, list[str]] = ANSWERS
+) -> list[dict[str, Any]]:
     rng = random.Random(office)
     facts = [
-        (thing, wordings, rng.choice(answers))
+        (thing, wordings, rng.choice(answers[kind]))
         for thing in rng.sample(THINGS, 4)
-        for wordings, answers in FACTS.values()
+        for kind, wordings in WORDINGS.items()
     ]
     tasks = []
     for number, (thing, wordings, answer) in enumerate(rng.choices(facts, k=length)):
-        question, lesson = rng.choice(wordings).format(thing), f"{thing}: {answer}"
         place = {"id": f"{office}-{number}", "office": office}
-        tasks.append(place | {"question": question, "answer": answer, "lesson": lesson})
+        tasks.append(place | {"question": rng.choice(wordings).format(thing), "answer": answer})
     return tasks
 
 
@@ -46,21 +54,20 @@ recipe = Recipe(
     model="HuggingFaceTB/SmolLM2-135M-Instruct",
     env=env,
     tasks=[task for number in range(200) for task in make_stream(f"train-{number}")],
-    eval_tasks=[task for number in range(12) for task in make_stream(f"eval-{number}")],
+    eval_tasks=[
+        task for number in range(12) for task in make_stream(f"eval-{number}", 20, NEW_ANSWERS)
+    ],
     expert="dataset",
     memory=True,
     stream_field="office",
-    memory_similarity=0.75,
+    memory_entries=3,
+    reflection=False,  # one fact says nothing about another
     demonstrator=lambda task: [task["answer"]],
-    imitation_examples=400,
+    imitation_examples=1000,
     imitation_batch_size=4,
     imitation_learning_rate=1e-3,
     updates=10,
     tasks_per_update=8,
     group_size=4,
-    # Near greedy, as in evaluation. A hotter policy guesses, and so learns to always ask.
-    temperature=0.3,
-    learning_rate=3e-5,
-    max_turns=2,
     max_turn_tokens=16,
 )

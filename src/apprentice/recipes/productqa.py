@@ -8,7 +8,6 @@ import html
 import json
 import re
 import sqlite3
-import textwrap
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
@@ -59,9 +58,8 @@ def _task(record: dict[str, Any], group: str, catalogue: str) -> Task:
     if record["type"] != "search_qa":
         if not answer.strip():  # saying nothing would be right
             raise ValueError(f"{task['id']} has a blank short_answer")
-        lesson = _opening(extra.get("knowledge") or record["long_answer"])
-        explanation = _opening(record["long_answer"])
-        return task | {"answer": answer.strip(), "explanation": explanation, "lesson": lesson}
+        # An earlier question predicts an answer far better than the rule that it rests on does.
+        return task | {"answer": answer.strip(), "lesson": f"{task['question']} {answer.strip()}"}
     matches = [product["asin"] for product in answer]
     # The references are MySQL's, and name the table after the group.
     query = re.sub(
@@ -69,11 +67,9 @@ def _task(record: dict[str, Any], group: str, catalogue: str) -> Task:
     )
     query = re.sub(r"FROM `?\w+`?", "FROM products", query).rstrip("; ")
     answer = matches[0] if matches else NOTHING
-    return task | {"answer": answer, "matches": matches, "query": query, "explanation": query}
-
-
-def _opening(text: str) -> str:
-    return textwrap.shorten(re.split(r"(?<=\w{3}[.!]) (?=[A-Z])", text)[0], 120, placeholder="")
+    condition = query.partition("FROM products")[2].removesuffix("LIMIT 1").strip()
+    taught = {"explanation": condition, "lesson": f"{task['question']} {condition}"}
+    return task | {"answer": answer, "matches": matches, "query": query, **taught}
 
 
 class Catalogue:
@@ -100,12 +96,26 @@ class Catalogue:
         known = (f"{_column(k)}={product[k]}" for k in self.schema if product.get(k) is not None)
         return f"{html.unescape(product['title'])}\n{', '.join(known)}"
 
+    def mentioned(self, question: str) -> str:
+        """The features' values that the question names, spelt as the table has them."""
+        words = _words(question)
+        return ", ".join(
+            f"{_column(name)}={value}"
+            for name, feature in self.schema.items()
+            for value in feature.get("choices") or ()
+            if value not in ("yes", "no") and _words(value) and _words(value) <= words
+        )
+
     def choices(self) -> str:
         listed = {name: feature.get("choices") for name, feature in self.schema.items()}
         return "".join(f"{_column(k)}: {', '.join(v)}\n" for k, v in listed.items() if v)
 
 
 opened = cache(Catalogue)
+
+
+def _words(text: str) -> set[str]:
+    return {word.removesuffix("s") for word in re.findall(r"[^\W_]+", text.lower())} - {""}
 
 
 def _column(feature: str) -> str:
@@ -138,6 +148,8 @@ class ProductQA(Recipe):
             f"{catalogue.choices() if self.list_choices else ''}"
             f"Product: {catalogue.describe(task['asin'])}\n\n{task['question']}"
         )
+        if mentioned := catalogue.mentioned(task["question"]):
+            prompt += f"\nMentioned: {mentioned}"
         return ToolEnv(
             prompt,
             [catalogue.database.sql] if self.sql else [],
@@ -155,30 +167,25 @@ class ProductQA(Recipe):
 
 
 recipe = ProductQA(
-    model="HuggingFaceTB/SmolLM2-135M-Instruct",
+    model="ibm-granite/granite-4.0-350m",
     tasks="productqa/train",
     eval_tasks="productqa/test",
     reader=read_questions,
     eval_limit=2000,
     expert="dataset",
-    advice_cost_range=(0.1, 0.5),
     memory=True,
     stream_field="group",
     stream_batch=16,
     memory_scope="asin",
     share_lessons=True,
+    memory_entries=3,
     memory_similarity=0.7,
-    imitation_examples=3000,
+    validation_share=0.3,
+    imitation_examples=2000,
     imitation_batch_size=12,
-    imitation_learning_rate=8e-4,
-    algorithm="ppo",
-    updates=4,
-    tasks_per_update=16,
-    group_size=4,
-    # A small model is seldom sure, so hotter, faster or longer RL teaches it to always ask.
-    temperature=0.3,
-    learning_rate=5e-6,
-    batch_tokens=2560,
+    updates=10,
+    tasks_per_update=32,
+    group_size=6,
     max_turns=3,
-    max_turn_tokens=64,
+    max_turn_tokens=96,
 )

@@ -65,7 +65,8 @@ async def run_episode(
         ability.review(episode)
     for step in episode.steps:
         step.advantages = [0.0] * len(step.action_ids)
-    if episode.ending is Ending.FINISHED and episode.last_action and episode.last_action.cut_off:
+    last = episode.last_action
+    if episode.ending is Ending.FINISHED and last and last.cut_off and not last.is_replaced:
         episode.ending = Ending.CUT_OFF
     return episode
 

@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from math import inf
-from typing import Any
+from typing import Any, Self
 
 from apprentice.agents import calling
 from apprentice.agents.ability import Ability
 from apprentice.agents.policy import LimitReached, PromptTooLong, Speaker, Turn
 from apprentice.chat.format import ChatFormat
-from apprentice.core.seeds import seed_for
+from apprentice.core.seeds import digest, seed_for
 from apprentice.engine.sampling.params import SamplingParams
 from apprentice.episode import Blame, Ending, Episode, Step
 from apprentice.errors import UserError
@@ -57,6 +58,8 @@ class Player:
     backend: Backend = field(default_factory=NoModel)
     room: asyncio.Semaphore | None = None
     """The limit on episodes at once. Batches may overlap, so a player's copies share it."""
+    known: dict[str, Step] | None = None
+    """The likeliest reply to each prompt that has been met, while the weights stay as they are."""
 
     def __post_init__(self) -> None:
         self.context = self.context.within(*self.backend.context)
@@ -66,6 +69,10 @@ class Player:
     def chat(self) -> ChatFormat:
         assert self.format is not None
         return self.format
+
+    def remembering(self) -> Self:
+        """A copy for playing the same tasks in several ways, with the same weights."""
+        return replace(self, known={}) if self.format and self.known is None else self
 
     def measure(self, tasks: Sequence[Task], seconds: float = inf) -> None:
         """Build these tasks' first prompts, so that the context can say whether they fit."""
@@ -155,7 +162,13 @@ class Player:
         room = self.context.tokens - len(turn.prompt_ids) - len(turn.opening)
         limit = min(params.max_tokens, turn.steering.max_tokens or room, room)
         try:
-            return await self.backend.sample(turn, replace(params, max_tokens=limit))
+            if self.known is None or params.temperature:
+                return await self.backend.sample(turn, replace(params, max_tokens=limit))
+            ids = turn.prompt_ids + turn.opening
+            if (key := digest(ids, turn.role, limit, [*turn.steering.stop])) not in self.known:
+                step = await self.backend.sample(turn, replace(params, max_tokens=limit))
+                self.known[key] = replace(step, prompt_ids=[])
+            return replace(deepcopy(self.known[key]), prompt_ids=ids)
         except PromptOverflow as error:
             # A first prompt is the task's doing. A later one has grown by the agent's own turns.
             ending = LimitReached(Ending.OUT_OF_CONTEXT)

@@ -18,7 +18,16 @@ from typing import Any
 from apprentice.chat.prompts import Prompts
 from apprentice.chat.reuse import same_start
 from apprentice.core.files import atomically, explaining_damage
-from apprentice.episode import Blame, Consultation, Ending, Episode, Message, Step, shared_length
+from apprentice.episode import (
+    Blame,
+    Consultation,
+    Draft,
+    Ending,
+    Episode,
+    Message,
+    Step,
+    shared_length,
+)
 from apprentice.runs.format1 import upgraded_episode
 from apprentice.runs.schema import from_record, to_record
 
@@ -59,6 +68,7 @@ def write_episodes(path: Path, episodes: Iterable[Episode]) -> None:
                     }
             for step in episode.steps:
                 fields = to_record(Step, step)
+                fields["draft"] = step.draft and to_record(Draft, step.draft)
                 kept = shared_length(previous, ids := fields["prompt_ids"])
                 record["steps"].append(fields | {"kept": kept, "prompt_ids": ids[kept:]})
                 previous = ids + step.action_ids
@@ -97,6 +107,7 @@ def parse_episode(line: str | bytes, where: str = "A stored episode") -> Episode
             record["messages"][:0] = deepcopy(messages[:said])
         for fields in record["steps"]:
             ids = previous[: fields.pop("kept")] + fields["prompt_ids"]
+            fields["draft"] = fields["draft"] and from_record(Draft, fields["draft"])
             steps.append(from_record(Step, fields | {"prompt_ids": prompts.add(ids)}))
             previous = ids + steps[-1].action_ids
         record["next_prompt_ids"][:0] = previous[: record.pop("next_kept", 0)]

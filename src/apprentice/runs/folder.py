@@ -68,6 +68,7 @@ class RunFolder:
     template_file = _Place("chat_template.jinja")
     plot_file = _Place("learning_curve.png")
     advice_plot_file = _Place("advice_rate.png")
+    reliability_plot_file = _Place("reliability.png")
     cost_plot_file = _Place("cost_curve.png")
     checkpoints_folder = _Place("checkpoints")
     tensorboard_folder = _Place("tensorboard")

@@ -31,6 +31,7 @@ class Format1(RunFolder):
     def info(self) -> dict[str, Any]:
         if (info := read_json(self.info_file))["format"] == 1:
             defaults = Settings(model="any").model_dump(mode="json", exclude={"expert"})
+            defaults |= {"asking": "sampled"} if "expert" in info["abilities"] else {}
             info["settings"] = defaults | info["settings"]
             info.update(folder=str(_first_place(info, self.path)), code=None, set_from_python=[])
         return relocated(info, self.path)
@@ -84,7 +85,8 @@ def upgraded_episode(record: dict[str, Any]) -> dict[str, Any]:
     """A resumed run keeps its earlier episode files, so each record is judged by its own fields."""
     if "blame" in record:
         return record
-    steps = [step | {"malformed": 0, "message": None, "place": 0} for step in record["steps"]]
+    added = {"malformed": 0, "message": None, "place": 0, "draft": None}
+    steps = [step | added for step in record["steps"]]
     return record | {"steps": steps, "error_type": "", "blame": None}
 
 

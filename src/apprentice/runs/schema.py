@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from apprentice.episode import Consultation, Episode, Step
+from apprentice.episode import Consultation, Draft, Episode, Step
 from apprentice.tasks.splits import Sides
 
 T = TypeVar("T")
@@ -11,7 +11,8 @@ STORED: dict[type, list[str]] = {
     Episode: """task_id steps outcome ending group messages metrics role_outcomes error error_type
         blame next_prompt_ids next_value consultations""".split(),
     Step: """prompt_ids action_ids logprobs advantages rewards role version state cut_off text
-        values token_rewards called malformed message place""".split(),
+        values token_rewards called malformed message place draft""".split(),
+    Draft: "kind signs confidence is_replaced".split(),
     Consultation: "cost role answer lesson is_final".split(),
     Sides: """held_out validation borrowed samples trained_keys held_out_keys
         ids_in_any_case""".split(),

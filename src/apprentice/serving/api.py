@@ -19,6 +19,7 @@ from apprentice.server.responding import model_routes, respond
 from apprentice.server.web import Json, api_key, application, body_of, page, parsed
 from apprentice.serving.journal import Asking
 from apprentice.serving.service import Service
+from apprentice.serving.terms import Change
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _Act = Callable[..., Coroutine[Any, Any, Json | None]]
@@ -106,7 +107,12 @@ def _inbox_routes(service: Service) -> list[BaseRoute]:
         await service.feedback(id, score, answer, user)
         return {"id": id}
 
+    async def terms(request: Request) -> Response:
+        change = parsed(await body_of(request), Change) if request.method == "POST" else Change()
+        return JSONResponse(await on_loop(loop, service.terms.change(change)))
+
     return [
+        Route("/api/asking", terms, methods=["GET", "POST"]),
         Route("/api/questions", questions),
         action("POST", "/api/questions/{number:int}", service.advise, _Advice),
         action("DELETE", "/api/questions/{number:int}", inbox.decline, _Decline),
@@ -124,6 +130,9 @@ def _card(asking: Asking) -> Json:
         "messages": asking.messages,
         "task": {name: v for name, v in asking.task.items() if (name, v) != ("answer", "")},
         "recalled": [_entry(entry) | {"similarity": alike} for entry, alike in asking.recalled],
+        "draft": asking.draft,
+        "confidence": asking.confidence,
+        "acts": asking.acts,
         "disputed": asking.disputed and _entry(asking.disputed) | {"proposed": asking.proposed},
     }
 

@@ -11,7 +11,7 @@ from functools import partial
 from types import FrameType
 from typing import Any, NoReturn, cast
 
-from apprentice.advice.policy import KeepsAsking
+from apprentice.advice.sampled.policy import KeepsAsking
 from apprentice.agents.calling import EndsEpisode, call
 from apprentice.agents.context import STRATEGIES
 from apprentice.agents.env import Env, EnvFactory, Transition, play

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from apprentice.advice.audiences import EVERYONE, NOBODY, is_known
+from apprentice.advice.briefing import recalled_line
+from apprentice.advice.confidence.policy import CANNOT_ACT
 from apprentice.advice.memory import Entry, Memory, folded
-from apprentice.advice.policy import recalled_line
 from apprentice.chat.messages import assistant_message
 from apprentice.core.files import atomically
 from apprentice.core.seeds import digest
@@ -101,7 +103,9 @@ class _Harvest:
             return
         reply = assistant_message(correction) if correction else reply
         own = 1 if correction else served.own_replies
-        is_answer = reply["content"] not in ("", CANNOT_ANSWER) and "tool_calls" not in reply
+        is_answer = (
+            reply["content"] not in ("", CANNOT_ANSWER, CANNOT_ACT) and "tool_calls" not in reply
+        )
         if served.task and is_answer:
             yield "tasks", self._task(served.task, name, reply["content"])
         if correction:
@@ -120,7 +124,7 @@ class _Harvest:
             audience = EVERYONE if advice.share else asking.caller
             entry = self._entry(asking.task, advice.answer, audience)
             key = digest(None if asking.follows_turns else asking.task, advice.answer)
-            if asking.disputed or key in self.replied:
+            if asking.disputed or key in self.replied or asking.is_approved_call(advice):
                 continue
             if not (advice.share or self.with_private):
                 yield "private", None
@@ -165,8 +169,8 @@ def _recalling(correction: str, source: Entry | None, served: Served) -> list[Me
     for entry, similarity in served.recalled:
         if entry.subject == source.subject or folded(source.text) in folded(entry.text):
             alike = similarity if (place := served.place(entry)) == entry else 1.0
-            mended = f"\n{recalled_line(replace(place, text=correction), alike)}"
-            line = f"\n{recalled_line(entry, similarity)}"
-            for message in prompt:
+            for message, quotes in product(prompt, (False, True)):
+                mended = f"\n{recalled_line(replace(place, text=correction), alike, quotes)}"
+                line = f"\n{recalled_line(entry, similarity, quotes)}"
                 message["content"] = message["content"].replace(line, mended * (entry == source))
     return prompt

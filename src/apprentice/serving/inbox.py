@@ -83,7 +83,11 @@ class InboxExpert:
 
     async def __call__(self, question: Question) -> Advice:
         asking = replace(self.about, task=dict(question.task), messages=question.messages)
-        number = self.inbox.journal.ask(digest(asking.task, asking.messages), asking)
+        acts = bool(question.calls)
+        asking = replace(asking, draft=question.draft, confidence=question.confidence, acts=acts)
+        # An approval holds only for the calls that the expert saw.
+        key = digest(asking.task, asking.messages, *[question.draft] * acts)
+        number = self.inbox.journal.ask(key, asking)
         if not self._is_over:
             self._numbers.append(number)
             self.inbox.held[number] += 1

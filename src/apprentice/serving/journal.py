@@ -42,6 +42,14 @@ class Asking:
     """The entry that the expert's word goes to: the disputed one, if it has the same question."""
     has_own_fields: bool = False
     """The caller sent fields of the task, other than its stream and scope."""
+    draft: str = ""
+    confidence: float | None = None
+    acts: bool = False
+    """The draft has calls, which wait for the expert."""
+
+    def is_approved_call(self, advice: Advice) -> bool:
+        """That is no answer to the question, so there is nothing to learn from it."""
+        return self.acts and advice.answer == self.draft.strip()
 
 
 @dataclass(frozen=True)

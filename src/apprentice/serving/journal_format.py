@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from apprentice.advice.audiences import NOBODY, UNREVIEWED
-from apprentice.advice.policy import ALIKE
+from apprentice.advice.briefing import ALIKE
 from apprentice.errors import UserError
 
 _TO_FORMAT_1 = """

@@ -17,7 +17,10 @@ _GROWTH, _SECONDS = 1.005, 0.25
 one is read again only when it has grown by this factor, or after this time."""
 
 
-def speaker_for(player: Player, asked: ModelRequest, hear: Listener | None = None) -> Speaker:
+def speaker_for(
+    player: Player, asked: ModelRequest, hear: Listener | None = None, is_judged: bool = False
+) -> Speaker:
+    """A reply that `is_judged` by its log-probs has those of an evaluation, at any temperature."""
     usual = player.recipe.eval_temperature
     temperature = usual if asked.temperature is None else asked.temperature
     temperature = temperature if temperature >= _COLDEST else 0.0
@@ -38,6 +41,9 @@ def speaker_for(player: Player, asked: ModelRequest, hear: Listener | None = Non
 
         longest = turn.steering.max_tokens or player.recipe.max_turn_tokens
         params = SamplingParams(longest, temperature, seed_for(seed, turn.index), top_p, on_token)
-        return await player.sample(turn, params)
+        step = await player.sample(turn, params)
+        if is_judged and (temperature or 1) != (usual or 1):
+            (step.logprobs,) = await player.backend.score([step], usual or 1)
+        return step
 
     return speak

@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from apprentice.advice.audiences import EVERYONE, UNREVIEWED, caller_named, is_known
+from apprentice.advice.briefing import NAME
 from apprentice.advice.demonstrating import asking
 from apprentice.advice.experts import Advice, Expert, chosen_expert
 from apprentice.advice.memory import Entry, Memory, folded
-from apprentice.advice.policy import NAME
 from apprentice.agents.ability import brief, with_briefing
 from apprentice.agents.calling import call
 from apprentice.agents.policy import Policy, Speaker, Turn
@@ -30,6 +30,7 @@ from apprentice.serving.inbox import Inbox, InboxExpert
 from apprentice.serving.journal import Asking, Journal, Served
 from apprentice.serving.sampling import speaker_for
 from apprentice.serving.served_memory import ServedMemory, Visit
+from apprentice.serving.terms import Terms
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class Service:
         self.run, self.player, self.recipe = run, player, player.recipe
         self.memory, self.journal, self.inbox = memory, journal, Inbox(journal)
         self.remembered = ServedMemory(memory, run.served_memory_file, shares_all)
+        self.terms = Terms(player)
         self.names = [run.path.name, f"{run.path.name}-agent"]
         self._expert, self._records = expert, records
         seen = run.evaluation("before") if run.evaluation_file("before").exists() else []
@@ -130,12 +132,13 @@ class Service:
             raise ApiError(400, "The last message must be the user's.", param="messages")
         task = await self._task(question["content"], asked.task)
         agent = Deployed(self.recipe, earlier, self._fewest_attempts)
-        speak, learned = speaker_for(self.player, asked), False
+        speak, learned = speaker_for(self.player, asked, is_judged=self.recipe.calibrates), False
         fields = set(asked.task) - {self.recipe.stream_field, self.recipe.memory_scope}
         about = Asking({}, [], agent.tools, caller, follows_turns=bool(earlier))
         about = replace(about, has_own_fields=bool(fields))
         inbox = InboxExpert(self.inbox, about)
         visit = await self._visit(task, self._expert or inbox, caller)
+        visit = replace(visit, briefing=self.terms.for_request(visit.briefing))
         about.recalled.extend(visit.briefing.recalled)
         turns: list[tuple[Turn, Step]] = []
 
@@ -177,7 +180,7 @@ class Service:
             is_private=visit.is_private,
             recalled=about.recalled,
             source=source,
-            advice=[advice.answer for advice in visit.advice],
+            advice=[advice.text for advice in visit.advice],
             question=visit.place.question if self.memory else "",
             shares_all=visit.shares_all,
         )
@@ -210,7 +213,7 @@ class Service:
 
     async def _learn(self, question: Asking, advice: Advice) -> None:
         """Only the asking is played again, so no tool runs twice."""
-        if not self.memory:
+        if not self.memory or question.is_approved_call(advice):
             return
         if question.place:
             audience = EVERYONE if advice.share else question.caller
@@ -223,6 +226,7 @@ class Service:
             return 0.0
 
         visit = await self._visit(question.task, lambda _: advice, question.caller)
+        visit = replace(visit, briefing=replace(visit.briefing, skips_drafts=True))
         if question.caller == UNREVIEWED:  # the expert has yet to look at it
             visit = replace(visit, shares_all=False)
         episode = await self._play(visit, agent, lambda t: (ask if t.uses_turn else reflect)(t))

@@ -8,12 +8,14 @@ from pydantic import Field, model_validator
 
 from apprentice.settings.declaration import Idle, Mark
 from apprentice.settings.learning import AlgorithmSettings
-from apprentice.settings.values import Count, Location, NonNegative
+from apprentice.settings.values import Count, Location, NonNegative, Share
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 _EXPERTS = "dataset|terminal|openai:.+"
 _NO_EXPERT = Idle("there is no expert", lambda r: not r.expert)
+_NOT_SAMPLED = Idle("asking is not sampled", lambda r: r.asking != "sampled")
+_SAMPLED = Idle("asking is sampled", lambda r: r.asking == "sampled")
 _NO_MEMORY = Idle("memory is off", lambda r: not r.memory)
 _NEVER_FILLED = Idle(
     "no expert or start_memory fills it", lambda r: not (r.expert or r.start_memory or r.start_from)
@@ -26,9 +28,24 @@ class AdviceSettings(AlgorithmSettings):
 
     expert: Annotated[str | Callable[..., Any] | None, Mark.PLAYED] = None
     """Who answers: `dataset` (the task's own), `terminal` (you), `openai:MODEL` or a function."""
+    asking: Annotated[Literal["confidence", "sampled"], Mark.FIXED | Mark.PLAYED, _NO_EXPERT] = (
+        "confidence"
+    )
+    """With `confidence`, the agent drafts a reply and asks if it is unsure of it. With `sampled`,
+    asking is a tool call that the model learns to make, as in the AGILE paper."""
     advice_cost: Annotated[NonNegative, Mark.PLAYED, _NO_EXPERT] = 0.3
-    """How much is taken from the outcome for each question to the expert."""
-    advice_cost_range: Annotated[tuple[NonNegative, NonNegative] | None, _NO_EXPERT] = None
+    """How much is taken from the outcome for asking the expert."""
+    advice_budget: Annotated[Share | None, Mark.FREE | Mark.SERVED, _NO_EXPERT, _SAMPLED] = None
+    """The largest share of its requests on which a served agent may ask."""
+    ask_before: Annotated[tuple[str, ...], Mark.FREE | Mark.PLAYED, _NO_EXPERT, _SAMPLED] = ()
+    """A list of tools. An agent that is unsure asks before it calls one of them."""
+    calibration_limit: Annotated[Count, _NO_EXPERT, _SAMPLED] = 400
+    """On how many held-out tasks, at most, the agent's confidence is calibrated."""
+    calibrate_every: Annotated[Count, Mark.FREE, _NO_EXPERT, _SAMPLED] = 20
+    """After how many updates that is done again. It is also done before every evaluation."""
+    advice_cost_range: Annotated[
+        tuple[NonNegative, NonNegative] | None, _NO_EXPERT, _NOT_SAMPLED
+    ] = None
     """`[lowest, highest]`. Training draws its costs from these and the round numbers between."""
     memory: Annotated[bool, Mark.PLAYED, _NEVER_FILLED] = False
     """Store the expert's advice, and recall it for similar tasks."""
@@ -44,7 +61,7 @@ class AdviceSettings(AlgorithmSettings):
     """The most answers, and the most lessons, that are recalled for one task."""
     memory_similarity: Annotated[float, Field(ge=-1, lt=1), Mark.PLAYED, _NO_MEMORY] = 0.46
     """An entry is recalled only if its cosine similarity to the question is above this."""
-    memory_bonus: Annotated[NonNegative, _NO_MEMORY, _NO_EXPERT] = 0.1
+    memory_bonus: Annotated[NonNegative, _NO_MEMORY, _NO_EXPERT, _NOT_SAMPLED] = 0.1
     """The weight of a reward, in training, for asking what a later task will need to know."""
     memory_encoder: Annotated[Location, Mark.MODEL | Mark.PLAYED, _NO_MEMORY] = DEFAULT_ENCODER
     """The sentence-transformers model that measures similarity, as an id or a folder."""
@@ -68,13 +85,24 @@ class AdviceSettings(AlgorithmSettings):
         return self.expert == "terminal"
 
     @property
+    def calibrates(self) -> bool:
+        """Whether validation tasks are needed, even without `eval_every`."""
+        return bool(self.expert) and self.asking == "confidence"
+
+    @property
+    def samples_asking(self) -> bool:
+        return bool(self.expert) and self.asking == "sampled"
+
+    @property
     def scales_groups(self) -> bool:
         """Scaled by its group's spread, any cost of advice would teach the same thing."""
-        return self.scale_advantages and not self.expert
+        return self.scale_advantages and not self.samples_asking
 
     def _advice_cautions(self) -> Iterator[str]:
-        if self.expert and self.scale_advantages and "scale_advantages" in self.model_fields_set:
-            yield "scale_advantages has no effect: with an expert it would hide the cost of advice."
+        if not self.samples_asking:
+            return
+        if self.scale_advantages and "scale_advantages" in self.model_fields_set:
+            yield "scale_advantages has no effect: it would hide the cost of advice."
         low, high = self.advice_cost_range or (self.advice_cost, self.advice_cost)
         if not low <= self.advice_cost <= high:
             yield "advice_cost, at which the agent is evaluated, lies outside advice_cost_range."

@@ -85,7 +85,7 @@ class AlgorithmSettings(UpdateSettings):
     gae_lambda: Annotated[Share, _only_for(lambda a: "gae_lambda" in a.reads)] = 1.0
     """The λ of GAE. Below 1, advantages rely more on the critic and less on the real rewards."""
     scale_advantages: Annotated[bool, _only_for(lambda a: "scale_advantages" in a.reads)] = True
-    """Divide advantages by their group's standard deviation. It is never done with an `expert`."""
+    """Divide advantages by their group's standard deviation. Not with `asking=sampled`."""
     clip_low: Annotated[Annotated[float, Field(gt=0, le=1)] | None, _NO_LOW_CLIP] = None
     """The share by which a token's probability may fall in one update before the loss stops pushing
     it. By default the algorithm's own. It matters from a batch's second optimiser step on."""

@@ -9,6 +9,7 @@ from apprentice.settings.values import Count, Location, NonNegative, Part, Posit
 
 _APPENDING = Idle("with context=append", lambda r: r.context == "append", refused=True)
 _OWN_EVAL_TASKS = Idle("there are eval_tasks", lambda r: r.eval_tasks is not None)
+_NO_VALIDATION = Idle("eval_every is 0", lambda r: not (r.eval_every or r.calibrates))
 
 
 class ModelSettings(Group):
@@ -87,5 +88,6 @@ class EvaluationSettings(Group):
     eval_every: Annotated[Whole, Mark.FREE] = 0
     """Score validation tasks after every so many updates, to find the best checkpoint. 0 is off.
     A resume may change the number, but cannot switch it on or off."""
-    validation_share: Annotated[Part, Idle("eval_every is 0", lambda r: not r.eval_every)] = 0.1
-    """The share of the training tasks that is held out for validation, up to `eval_limit` tasks."""
+    validation_share: Annotated[Part, _NO_VALIDATION] = 0.1
+    """The share of the training tasks that is held out for validation, up to `eval_limit` tasks.
+    An agent with an expert is [calibrated](advice.md#when-the-agent-asks) on them too."""

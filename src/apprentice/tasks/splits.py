@@ -23,6 +23,7 @@ _MANY_UNITS = 100
 """From here on a unit's side depends on its own hash alone, so new tasks move no old one."""
 
 _COPIES_TO_MENTION = 5
+_ENOUGH_TO_CALIBRATE, _LARGEST_SHARE, _FEWEST_STREAMS = 100, 0.25, 4
 
 Units = dict[str, list[Task]]
 """Tasks that must stay on one side: a stream, or the copies of one question."""
@@ -82,7 +83,8 @@ def choose_sides(
 ) -> Sides:
     """`earlier` are the sides of the run that this one starts from."""
     sides = Sides()
-    if eval_tasks is not None and not settings.eval_every:
+    validates = settings.eval_every or settings.calibrates
+    if eval_tasks is not None and not validates:
         return sides
     units = _units(tasks, settings)
     fresh = _without(units, _among(units, earlier.trained_keys))
@@ -91,10 +93,12 @@ def choose_sides(
         held = _hold_out(fresh, len(units), settings.eval_share, "evaluation", kept)
         units, fresh = _without(units, held), _without(fresh, held)
         sides.held_out.extend(task.id for unit in held.values() for task in unit)
-    if settings.eval_every and fresh:
+    if settings.calibrates and fresh:
+        sides.validation.extend(_ids(_to_calibrate(fresh, units, settings)))
+    elif settings.eval_every and fresh:
         chosen = _hold_out(fresh, len(units), settings.validation_share, "validation")
         sides.validation.extend(_ids(_up_to(chosen, settings.eval_limit)))
-    elif settings.eval_every:
+    elif validates:
         log.warning(
             "start_from trained on all these tasks, so validation takes half of those held out."
         )
@@ -112,6 +116,22 @@ def part(tasks: list[Task], ids: Iterable[TaskId]) -> tuple[list[Task], list[Tas
     """The tasks with these ids and the rest, both in their given order."""
     chosen = set(ids)
     return [t for t in tasks if t.id in chosen], [t for t in tasks if t.id not in chosen]
+
+
+def _to_calibrate(fresh: Units, units: Units, settings: Settings) -> list[Task]:
+    """Validation tasks, of which a calibration needs a fair number, but not half of two streams."""
+    tasks = [task for unit in fresh.values() for task in unit]
+    count, total = sum(map(len, units.values())), len(units)
+    if total < _FEWEST_STREAMS:
+        total = len(fresh := _units(tasks, settings.model_copy(update={"stream_field": None})))
+    if total < 2 and not settings.eval_every:
+        return []
+    share = max(settings.validation_share, min(_LARGEST_SHARE, _ENOUGH_TO_CALIBRATE / count))
+    chosen = _hold_out(fresh, total, share, "validation")
+    limit = settings.calibration_limit
+    enough = _ids(streams.long_starts(_up_to(chosen, None), settings.stream_field, limit))
+    needed = {*enough, *_ids(_up_to(chosen, settings.eval_limit) if settings.eval_every else [])}
+    return [task for unit in chosen.values() if needed.intersection(_ids(unit)) for task in unit]
 
 
 def _units(tasks: list[Task], settings: Settings) -> Units:

@@ -8,6 +8,8 @@ from apprentice.core.seeds import shuffled
 from apprentice.errors import UserError
 from apprentice.tasks.task import Task
 
+_A_FEW = 3
+
 
 def label(task: Task, field: str | None, setting: str) -> str:
     """A task's value of the field that a setting names."""
@@ -32,6 +34,16 @@ def starts(tasks: Sequence[Task], field: str | None, size: int | None) -> list[T
     """`size` tasks, taken evenly from the start of each stream."""
     abreast = chain.from_iterable(zip_longest(*by_stream(tasks, field).values()))
     return list(islice(filter(None, abreast), size))
+
+
+def long_starts(tasks: Sequence[Task], field: str | None, size: int) -> list[Task]:
+    """`size` tasks from a few streams, since a memory shows its worth only in a long stretch."""
+    chosen: list[Task] = []
+    for number, stream in enumerate(by_stream(tasks, field).values()):
+        if len(chosen) >= size and number >= _A_FEW:
+            break
+        chosen += stream
+    return starts(chosen, field, size)
 
 
 def waves(tasks: Sequence[Task], field: str | None, batch: int) -> Iterator[list[Task]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from apprentice.agents.ability import Ability, of_checkpoint
 from apprentice.episode import Episode
-from apprentice.evaluation.evaluate import baselines, evaluate
+from apprentice.evaluation.evaluate import calibrate, evaluate, reported
 from apprentice.evaluation.statistics import paired_gain, summarize, withheld
 from apprentice.rollouts.player import Player
 from apprentice.runs.folder import damage
@@ -29,12 +29,15 @@ class HeldOut:
     ):
         self.player, self.student, self.sync = player, student, sync
         self.writer, self.run, self.tasks = writer, writer.run, splits.evaluation
+        self._all_validation = splits.validation
         # Whole streams are held out, which may be over the limit.
         recipe = player.recipe
         self.validation_tasks = starts(splits.validation, recipe.stream_field, recipe.eval_limit)
 
     def evaluate(self, stage: str) -> None:
         """`untrained` or `before`."""
+        if stage == "before":
+            self.calibrate(0)
         episodes = self._play(self.tasks, 0, stage)
         self.writer.record_evaluations({stage: episodes}, {stage: _summary(episodes, 0)})
 
@@ -51,12 +54,19 @@ class HeldOut:
                 )
                 self.writer.forget_evaluation("untrained")
                 summary["before"] = _summary(before, 0)
-        after = self._play(self.tasks, update, "after")
-        summary["after"] = _summary(after, update) | baselines(self.player, self.tasks, update)
+        for ability in self.calibrate(update):
+            ability.save(self.run.checkpoint_folder(update))
+        after, report = reported(self.player, self.tasks, update, "after")
+        summary["after"] = _summary(after, update) | report
         summary["gain"] = paired_gain(before, after) if is_comparable else withheld(_NO_START)
         self.writer.record_evaluations({"before": before, "after": after}, summary)
 
+    def calibrate(self, update: int) -> list[Ability]:
+        self.sync.catch_up(update)
+        return calibrate(self.player, self._all_validation, update)
+
     def validate(self, update: int) -> float | None:
+        self.calibrate(update)
         episodes = self._play(self.validation_tasks, update)
         self.writer.record_validations(self.run.validations | {update: _outcomes(episodes)})
         outcome: float | None = summarize(episodes)["outcome"]

@@ -81,6 +81,8 @@ class Trainer:
                 metrics["findings"] = findings
             if loop.stage.is_due(loop.stage.validate_every, loop.done):
                 metrics["validation"] = held_out.validate(loop.done)
+            elif loop.done % self.recipe.calibrate_every == 0 and loop.done < self.recipe.updates:
+                held_out.calibrate(loop.done)  # so that a run that stops early can be served
             held_out.writer.record_update(metrics, episodes)
 
         with dashboards(run, self.recipe.wandb_project) as boards:

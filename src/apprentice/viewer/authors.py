@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from apprentice.advice.policy import ASK
-from apprentice.episode import REFLECTION, Episode, Message, shared_length
+from apprentice.episode import ASK_EXPERT, REFLECTION, Episode, Message, shared_length
 
 _MARKS = ("tool_calls", "reasoning_content", "thinking")
 """What can tell apart two replies with equal text. Calls have ids."""
@@ -28,8 +27,8 @@ class Authors:
         last = episode.last_action.prompt_ids if episode.last_action else []
         self._shared = [shared_length(step.prompt_ids, last) for step in self._steps]
         self._summaries = self._find_summaries(settings)
-        replies = (n for n in self._actions if n not in self._summaries)
-        askings = (n for n in replies if ASK.name in self._steps[n].called)
+        steps, replies = self._steps, (n for n in self._actions if n not in self._summaries)
+        askings = (n for n in replies if ASK_EXPERT in steps[n].called or steps[n].is_replaced)
         consulted = zip(askings, episode.consultations, strict=False)
         self.answers = {n: asked.answer for n, asked in consulted if asked.answer is not None}
         """What the expert said, by the step that asked."""
@@ -56,7 +55,7 @@ class Authors:
         if self._is_answer(n, place):
             return True
         if self._is_asking(place):  # it is kept without the reply's other calls
-            return ASK.name in step.called and _content(message) == step.text.strip()
+            return ASK_EXPERT in step.called and _content(message) == step.text.strip()
         if step.message:
             is_its_text = _content(message) in (_content(step.message), step.text.strip())
             return is_its_text and _functions(message) == _functions(step.message)
@@ -97,7 +96,7 @@ class Authors:
         return is_equal and not _functions(message)
 
     def _is_asking(self, place: int) -> bool:
-        return [function["name"] for function in _functions(self._messages[place])] == [ASK.name]
+        return [function["name"] for function in _functions(self._messages[place])] == [ASK_EXPERT]
 
     def _is_read_last(self, n: int) -> bool:
         """Whether the last prompt begins with the step's prompt and reply."""

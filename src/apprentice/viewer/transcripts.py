@@ -50,7 +50,7 @@ def _turns(episode: Episode, settings: Mapping[str, Any]) -> Iterator[Json]:
     def apart(end: int) -> Iterator[Json]:
         nonlocal unshown
         for n in range(unshown, end):
-            label = f"{steps[n].role}, in another context"
+            label = "draft" if steps[n].is_replaced else f"{steps[n].role}, in another context"
             yield _turn(_own_message(steps[n]), label, _step(steps, n, decode))
             if n in authors.answers and n not in kept_answers:
                 yield _turn(assistant_message(authors.answers[n]), "expert")
@@ -94,6 +94,7 @@ def _step(steps: list[Step], number: int, decode: Decode | None) -> Json:
         "advantage": advantage,
         "tokens": len(step.action_ids),
         "cut_off": step.cut_off,
+        "confidence": step.draft and _number(step.draft.confidence),
         "kept": kept,
         "prompt": decode and decode(step.prompt_ids[kept:]),
         "action": decode and decode(step.action_ids),

@@ -69,13 +69,11 @@ class Sampler:
             self._changed.notify()
         return request.result
 
-    def score(self, steps: Sequence[Step]) -> list[Future[Step]]:
+    def score(self, steps: Sequence[Step], temperature: float = 1.0) -> list[Future[Step]]:
         """The steps again, with the log-probs of their actions."""
         with self._changed:  # so that they go into one batch
-            return [
-                self.submit(s.prompt_ids, SamplingParams(len(s.action_ids)), s.role, s.action_ids)
-                for s in steps
-            ]
+            asked = ((s, SamplingParams(len(s.action_ids), temperature)) for s in steps)
+            return [self.submit(s.prompt_ids, params, s.role, s.action_ids) for s, params in asked]
 
     def grow(self, capacity: int) -> None:
         """Take a larger cache, once the replies under way have finished."""

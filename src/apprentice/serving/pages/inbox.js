@@ -13,7 +13,7 @@ function entry({ kind, question, text, shared, similarity }) {
 }
 
 // All that the agent saw.
-function context({ user, messages, task, recalled, disputed }) {
+function context({ user, messages, task, recalled, disputed, draft, confidence, acts }) {
   const fields = Object.entries(task).map(([name, value]) => [el("dt", name), el("dd", written(value))]);
   const turns = messages.map(({ role, content, tool_calls }) =>
     turn({ role, text: content, calls: tool_calls?.map((one) => one.function) }),
@@ -23,6 +23,11 @@ function context({ user, messages, task, recalled, disputed }) {
     fields.length > 0 && part("Task", el("dl", fields)),
     recalled.length > 0 && part("Recalled from memory", el("ul", recalled.map(entry))),
     part("Conversation", turns),
+    confidence != null &&
+      part(
+        `${acts ? "The agent wants to make this call" : "The agent's draft"}, with a confidence of ${confidence.toFixed(2)}`,
+        el("p.draft", draft || "(It wrote nothing.)"),
+      ),
     disputed && part("The caller corrects this shared answer", el("ul", entry(disputed))),
     disputed && part("They say that it should be", el("p.who", disputed.proposed)),
   ];
@@ -43,11 +48,15 @@ class Card {
   state = "open";
 
   constructor(question, sharesAll) {
-    const { id, time, disputed } = (this.question = question);
+    const { id, time, disputed, draft, acts } = (this.question = question);
     const field = (label, name, required) => el("label", label, el("textarea", { name, required, rows: 2 }));
     const button = (words, onclick) => el("button", words, { type: "button", onclick });
     const decline = { method: "DELETE", body: JSON.stringify({ undo_seconds: UNDO_SECONDS }) };
-    this.actions = [el("button.primary", "Send answer"), button("Decline", () => this.send("", decline, "declined"))];
+    this.actions = [
+      el("button.primary", "Send answer"),
+      draft.trim() && button(acts ? "Approve the call" : "Approve the draft", () => this.answer({ answer: draft })),
+      button("Decline", () => this.send("", decline, "declined")),
+    ].filter(Boolean);
     this.undo = button("Undo", () => this.send("/reopen", { method: "POST" }, "open"));
     this.after = el("span.after", this.undo, button("Close", () => this.remove()));
     this.problem = el("p.bad", { role: "alert" });
@@ -62,12 +71,16 @@ class Card {
     );
     this.form.onsubmit = (event) => {
       event.preventDefault();
-      const given = { ...Object.fromEntries(new FormData(this.form)), share: this.form.elements.share.checked };
-      this.send("", { method: "POST", body: JSON.stringify(given) }, "answered");
+      this.answer();
     };
     const title = `${disputed ? "Correction" : "Question"} ${id}`;
     const heading = el("h2", title, this.pill, el("time", new Date(time).toLocaleString()));
     this.node = find("#questions").appendChild(el("article.card", heading, context(question), this.form));
+  }
+
+  answer(fields) {
+    const given = { ...Object.fromEntries(new FormData(this.form)), share: this.form.elements.share.checked, ...fields };
+    this.send("", { method: "POST", body: JSON.stringify(given) }, "answered");
   }
 
   async send(path, options, state) {

@@ -75,6 +75,8 @@ class Rollouts(Source):
             _warn_of_idle_roles(episodes, recipe.role_adapters)
         for episode in episodes:
             episode.group += first_group
+        for ability in self.player.abilities:
+            ability.follow_up(self.player, episodes, key, done)
         return episodes
 
     def trained_on(self, episodes: list[Episode], done: int) -> Metrics:

@@ -1,3 +1,4 @@
+import { askingPlots } from "./asking.js";
 import { el, find, words } from "./common.js";
 import { baselines, scores, sentence } from "./scores.js";
 
@@ -93,7 +94,7 @@ function plots(chart, runs) {
   return [...traces];
 }
 
-function draw(node, data, runs) {
+function draw(node, data, runs, across) {
   const style = getComputedStyle(document.body);
   const colour = (name) => style.getPropertyValue(name);
   const axis = { gridcolor: colour("--line"), zerolinecolor: colour("--line"), automargin: true };
@@ -103,7 +104,7 @@ function draw(node, data, runs) {
     font: { family: style.fontFamily, size: 11, color: colour("--soft") },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
-    xaxis: { ...axis, showgrid: false, dtick: updates < 8 ? 1 : undefined },
+    xaxis: { ...axis, showgrid: false, title: { text: across }, dtick: updates < 8 && !across ? 1 : undefined },
     yaxis: { ...axis, rangemode: "tozero", exponentformat: "e", hoverformat: ".3~g" },
     showlegend: runs.length === 1 || data.some(({ line }) => BASELINE_DASHES.includes(line.dash)),
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
@@ -130,11 +131,11 @@ function findings({ key, name, metrics }) {
 export function showCurves(runs) {
   find("#scores").replaceChildren(...scores(runs, colourOf));
   find("#findings").replaceChildren(...runs.flatMap(findings));
-  const wanted = CHARTS.flatMap((chart) => plots(chart, runs));
+  const wanted = [...CHARTS.flatMap((chart) => plots(chart, runs)), ...askingPlots(runs, colourOf, escaped)];
   for (const [title] of wanted) {
     if (!cards.has(title)) cards.set(title, el("div.card", el("h2", title), el("div.plot")));
   }
   // Every card takes its place first, so that each plot finds its final width.
   find("#charts").replaceChildren(...wanted.map(([title]) => cards.get(title)));
-  for (const [title, data] of wanted) draw(cards.get(title).lastChild, data, runs);
+  for (const [title, data, across] of wanted) draw(cards.get(title).lastChild, data, runs, across);
 }

@@ -45,7 +45,8 @@ function notes({ name, summary }) {
     ...baselines(summary).map(([key, score]) => [key[0].toUpperCase() + words(key.slice(1)), score]),
   ];
   const said = named.flatMap(([label, score]) => [score?.withheld, score?.explanation].map((text) => [label, text]));
-  return [...said, ["Overlap", summary.overlap?.message]]
+  const added = (summary.after?.notes ?? []).map((text) => [STAGES.after, text]);
+  return [...said, ...added, ["Overlap", summary.overlap?.message]]
     .filter(([, text]) => text)
     .map(([label, text]) => el("p.note", el("b", `${name} · ${label}: `), sentence(text)));
 }

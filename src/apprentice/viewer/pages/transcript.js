@@ -6,6 +6,7 @@ function credit(step, trained) {
     "div.credit",
     step.rewards.map(chip),
     trained && chip(step.advantage),
+    step.confidence && el("span.pill", `confidence ${step.confidence}`),
     step.cut_off && el("span.pill.bad", "cut off"),
     step.action == null
       ? el("small", `${step.tokens} tokens`)

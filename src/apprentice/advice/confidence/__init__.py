@@ -1,0 +1,1 @@
+"""`asking="confidence"`: the agent drafts every reply, and asks when it is unsure of one."""

@@ -1,0 +1,148 @@
+"""Asking by confidence as an ability. Training never asks, so it cannot learn to always ask."""
+
+import logging
+import random
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from apprentice.advice import baselines, demonstrating
+from apprentice.advice.ability import Advising
+from apprentice.advice.briefing import Briefing
+from apprentice.advice.confidence.calibration import Calibration
+from apprentice.advice.confidence.lessons import Lessons
+from apprentice.advice.confidence.measuring import measure
+from apprentice.advice.confidence.policy import DraftingPolicy
+from apprentice.advice.confidence.report import asking_report
+from apprentice.advice.gate import Gate, tool_of
+from apprentice.advice.policy import charge_for_advice
+from apprentice.agents.ability import Demonstration
+from apprentice.agents.policy import Policy
+from apprentice.core.seeds import digest, seed_for
+from apprentice.episode import Episode, TaskId
+from apprentice.errors import UserError
+from apprentice.recipe import Recipe
+from apprentice.rollouts.player import Player
+from apprentice.runs.run import Run
+from apprentice.tasks import Splits, Task
+from apprentice.tasks.streams import long_starts
+
+log = logging.getLogger(__name__)
+
+_ONE_LESSON_IN = 4
+"""How to write one is soon learned, and each costs as much as several answers."""
+
+
+class ConfidentAsking(Advising):
+    def __init__(self, recipe: Recipe):
+        super().__init__(recipe)
+        self.calibration: Calibration | None = None
+        self._tasks: dict[TaskId, Task] = {}
+        self.told: dict[TaskId, Briefing] | None = None
+        """An evaluation's briefings. Only an evaluation has them, and only it asks."""
+        self._asked: dict[TaskId, Any] = defaultdict(dict)
+        self._gate: tuple[float, Gate] | None = None
+
+    def brief(self, tasks: Sequence[Task], training_key: object) -> list[Briefing]:
+        briefings = super().brief(tasks, None)
+        if self.told is not None and self.calibration:
+            briefings = [self.priced(one, self.recipe.advice_cost) for one in briefings]
+            self.told |= zip((task.id for task in tasks), briefings, strict=True)
+        return briefings
+
+    def priced(
+        self, briefing: Briefing, cost: float, permits: Callable[[float], bool] | None = None
+    ) -> Briefing:
+        if not self._gate or self._gate[0] != cost:
+            calibration = self.calibration or Calibration()
+            self._gate = cost, calibration.choose(cost, self.recipe.ask_before)[1]
+            called = set(map(tool_of, calibration.confidence.weights))
+            for name in set(self.recipe.ask_before) - called if calibration.trials else ():
+                log.warning(
+                    "ask_before has %r, which calibration never saw called. Misspelt?", name
+                )
+        return replace(briefing, cost=cost, gate=replace(self._gate[1], permits=permits))
+
+    def wrap(self, policy: Policy, briefing: Briefing) -> Policy:
+        return DraftingPolicy(policy, self._with_expert(briefing), self.recipe.ask_before)
+
+    def settle(self, episode: Episode) -> None:
+        if self.told is not None:
+            charge_for_advice(episode)
+
+    def follow_up(
+        self, player: Player, episodes: Sequence[Episode], key: object, version: int
+    ) -> None:
+        if self.advisor.memory:
+            Lessons(player, self.advisor, self._tasks, version).add_to(episodes, key)
+
+    def calibrate(self, player: Player, tasks: Sequence[Task], version: int) -> bool:
+        recipe, known = self.recipe, self.calibration
+        expert = recipe.expert if isinstance(recipe.expert, str) else None
+        memory = recipe.memory and (recipe.reflection, recipe.memory_entries, recipe.eval_memory)
+        conditions = digest(expert, memory, recipe.eval_temperature, recipe.ask_before)
+        if known and (known.update, known.conditions) == (version, conditions):
+            return False
+        chosen = long_starts(tasks, recipe.stream_field, recipe.calibration_limit)
+        measured = measure(player, chosen, version, self._asked) if chosen else Calibration()
+        self.calibration = replace(measured, update=version, conditions=conditions)
+        self._gate = None
+        return True
+
+    def begin(self, tasks: Sequence[Task]) -> None:
+        super().begin(tasks)
+        self._tasks = {task.id: task for task in tasks}
+
+    def save(self, checkpoint: Path) -> None:
+        super().save(checkpoint)
+        if self.calibration:
+            self.calibration.write(checkpoint)
+
+    def load(self, checkpoint: Path) -> None:
+        super().load(checkpoint)
+        self.calibration, self._gate = Calibration.read(checkpoint), None
+
+    def damage(self, checkpoint: Path) -> str | None:
+        try:
+            Calibration.read(checkpoint)
+        except UserError as error:
+            return str(error)
+        return super().damage(checkpoint)
+
+    def for_evaluation(self, tasks: Sequence[Task]) -> Self:
+        copy = super().for_evaluation(tasks)
+        copy.calibration, copy.told = self.calibration, {}
+        return copy
+
+    def demonstrate(self, player: Player, shown: Sequence[Demonstration], key: int) -> None:
+        chance = random.Random(seed_for(self.recipe.seed, "demonstrated advice", key)).random
+        demonstrating.add_advice(player, self.advisor, shown, chance, _ONE_LESSON_IN)
+        super().demonstrate(player, shown, key)
+
+    def report(self, player: Player, tasks: Sequence[Task], version: int) -> dict[str, Any]:
+        assert self.calibration and self.told
+        forgetful = unaided = self.never_asking(player, tasks, version)
+        if self.recipe.memory:
+            told = self._unaided([self.told[task.id] for task in tasks])
+            unaided = baselines.played_with(player, tasks, told, version, "Grading drafts")
+        report = asking_report(self.calibration, self.recipe, unaided, forgetful)
+        return baselines.both(player, tasks, forgetful) | report
+
+    def never_asking(self, player: Player, tasks: Sequence[Task], version: int) -> list[Episode]:
+        """With the memory that the evaluation began with, to which nothing is added."""
+        told = self._unaided(player.abilities[0].brief(tasks, None))
+        return baselines.played_with(player, tasks, told, version, "Never asking")
+
+    def _unaided(self, briefings: Sequence[Briefing]) -> list[Briefing]:
+        gate = Gate((self.calibration or Calibration()).confidence)
+        return [Briefing(one.task, one.recalled, gate=gate) for one in briefings]
+
+    def plot(self, run: Run, splits: Splits) -> None:
+        from apprentice.advice import plots
+
+        super().plot(run, splits)
+        if (asking := run.summary["after"].get("asking")) and asking["reliability"]:
+            plots.plot_reliability(run, asking["reliability"], asking["calibration_error"])
+            plots.plot_cost_curve(run, asking["curve"])

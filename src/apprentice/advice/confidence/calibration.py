@@ -1,0 +1,127 @@
+"""What held-out tasks showed of the agent and its expert, and what follows from it at any cost.
+
+The agent asks when k < e - cost + w. Its confidence is k, and the expert's mean outcome is e. An
+answer that is stored serves `reuse` later tasks as well, which share its cost. So its worth to them
+is w = cost * reuse / (1 + reuse).
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Literal, NamedTuple, Self
+
+from pydantic import TypeAdapter
+
+from apprentice.advice.gate import ANSWER, Confidence, Gate, tool_of
+from apprentice.core.files import atomically, explaining_damage
+
+FILE = "calibration.json"
+"""In a checkpoint."""
+
+Way = Literal["when unsure", "always", "never"]
+
+
+class Trial(NamedTuple):
+    """A task that the agent worked to its end without asking."""
+
+    drafts: list[tuple[str, float]]
+    """The kind of each, and the confidence in it."""
+    outcome: float
+    outcome_without_memory: float
+
+
+class Prospect(NamedTuple):
+    score: float
+    advice_rate: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """By default the confidence is the model's own probability, and the expert is always right."""
+
+    update: int = -1
+    conditions: str = ""
+    """A digest of the settings that it holds for."""
+    confidence: Confidence = field(default_factory=Confidence)
+    expert: float = 1.0
+    expert_from: Mapping[str, float] = field(default_factory=dict)
+    """The expert's mean outcome when they take over at each kind of draft."""
+    reuse: float = 0.0
+    trials: Sequence[Trial] = ()
+
+    @classmethod
+    def read(cls, checkpoint: Path) -> Self | None:
+        if not (file := checkpoint / FILE).exists():
+            return None
+        with explaining_damage(file):
+            return TypeAdapter(cls).validate_json(file.read_bytes())
+
+    def write(self, checkpoint: Path) -> None:
+        with atomically(checkpoint / FILE) as partial:
+            partial.write_bytes(TypeAdapter(type(self)).dump_json(self))
+
+    def worth(self, cost: float) -> float:
+        return cost * self.reuse / (1 + self.reuse)
+
+    def choose(self, cost: float, ask_before: Collection[str] = ()) -> tuple[Way, Gate]:
+        """Asking when unsure, unless a trivial policy did at least as well on the trials."""
+        unsure = self._when_unsure(cost, ask_before)
+        if not self.trials:
+            return "when unsure", unsure
+        # These tools are asked about in any case.
+        named = {key: bar for key, bar in unsure.thresholds.items() if tool_of(key) in ask_before}
+        at_the_end = dict.fromkeys([ANSWER, *ask_before], math.inf)
+        at_once = dict.fromkeys([*at_the_end, *self.confidence.weights], math.inf)
+        always = [Gate(self.confidence, bars) for bars in (at_the_end, at_once)]
+        options: list[tuple[float, Way, Gate]] = [
+            (self.never_asking(self.trials), "never", Gate(self.confidence, named)),
+            *((self.prospect(gate, cost, self.trials).score, "always", gate) for gate in always),
+            (self.prospect(unsure, cost, self.trials).score, "when unsure", unsure),
+        ]
+        _, way, gate = max(options, key=lambda option: round(option[0], 9))
+        return way, gate
+
+    def prospect(self, gate: Gate, cost: float, trials: Sequence[Trial]) -> Prospect:
+        """What a gate would have made of these trials, if the expert did as well as usual."""
+        scores, asked = [], 0
+        for trial in trials:
+            unsure = (kind for kind, sure in trial.drafts if sure < gate.threshold(kind))
+            kind = next(unsure, None)
+            scores.append(self._expert_from(kind) - cost if kind else trial.outcome)
+            asked += bool(kind)
+        return Prospect(fmean(scores), asked / len(trials))
+
+    @staticmethod
+    def never_asking(trials: Sequence[Trial]) -> float:
+        return fmean(trial.outcome_without_memory for trial in trials)
+
+    def _expert_from(self, kind: str) -> float:
+        return self.expert_from.get(kind, self.expert)
+
+    def _when_unsure(self, cost: float, ask_before: Collection[str]) -> Gate:
+        """It asks at answers and not at calls, except where the trials did better otherwise.
+
+        After a harmless call the agent knows more and can still ask. After one whose harm the
+        expert cannot undo, it is too late.
+        """
+        net = cost - self.worth(cost)
+        bars = {
+            key: self._expert_from(key) - net
+            for key in (ANSWER, *ask_before, *self.confidence.weights)
+        }
+        usual = {key: bar for key, bar in bars.items() if tool_of(key) in (ANSWER, *ask_before)}
+        gate = Gate(self.confidence, usual)
+
+        def switched(kind: str) -> Gate:
+            bar = bars[kind] if gate.threshold(kind) == -math.inf else -math.inf
+            return Gate(self.confidence, {**gate.thresholds, kind: bar})
+
+        def score(one: Gate) -> float:
+            return round(self.prospect(one, net, self.trials).score, 9)
+
+        free = [kind for kind in self.confidence.weights if tool_of(kind) not in ask_before]
+        while free and (best := max([gate, *map(switched, free)], key=score)) is not gate:
+            gate = best
+        return gate

@@ -1,0 +1,163 @@
+"""Playing held-out tasks, for a calibration.
+
+Each task is worked without help, once with the memory and once without. It is then handed to the
+expert at one of its drafts, which measures the expert and fills the memory for the tasks after it.
+"""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import fmean, pstdev
+from typing import Any, NamedTuple
+
+from apprentice.advice.briefing import NAME, varied
+from apprentice.advice.confidence.calibration import Calibration, Trial
+from apprentice.advice.confidence.fitting import Case, fit
+from apprentice.advice.experts import from_dataset
+from apprentice.advice.gate import Gate
+from apprentice.advice.memory import FROM_THE_START
+from apprentice.agents.ability import brief, briefing_of
+from apprentice.core.progress import Progress
+from apprentice.core.seeds import seed_for
+from apprentice.episode import Draft, Episode, TaskId
+from apprentice.evaluation.evaluate import batches_of, for_evaluation
+from apprentice.rollouts.failures import FailureWatch
+from apprentice.rollouts.player import Player
+from apprentice.tasks import Task
+from apprentice.tasks.streams import by_stream
+
+_FOLDS = 5
+_FEWEST_STREAMS = 3
+"""For whole streams to be the folds, which shows what carries over to a new one."""
+_PRIOR_CASES = 2
+"""The expert's mean over all kinds of draft counts as so many cases of each."""
+
+
+class Played(NamedTuple):
+    alone: Episode
+    forgetful: Episode
+    """With no earlier advice recalled."""
+    advised: Episode | None
+
+
+def measure(player: Player, tasks: Sequence[Task], version: int, asked: Any) -> Calibration:
+    """`asked` keeps the expert's answers by task, so that the next calibration can use them."""
+    played = _play(for_evaluation(player.remembering(), tasks), tasks, version, asked)
+    scored = {id_: one for id_, one in played.items() if None not in map(_outcome, one[:2])}
+    if not scored:
+        return Calibration()
+    folds = _folds(tasks, player.recipe.stream_field)
+    cases = [
+        Case(draft, one.alone.outcome_before_costs, folds[id_])
+        for id_, one in scored.items()
+        for draft in drafts_of(one.alone)
+    ]
+    confidence, held_out = fit(cases)
+    each = iter(held_out)
+    trials = [
+        Trial(
+            [(draft.kind, next(each)) for draft in drafts_of(one.alone)],
+            one.alone.outcome_before_costs,
+            one.forgetful.outcome_before_costs,
+        )
+        for one in scored.values()
+    ]
+    calibration = Calibration(confidence=confidence, trials=trials, expert=confidence.highest)
+    if not player.recipe.reads_terminal:
+        calibration = _with_expert(calibration, [one.advised for one in scored.values()])
+    return replace(calibration, reuse=_reuse(trials, calibration.expert))
+
+
+def drafts_of(episode: Episode) -> list[Draft]:
+    return [step.draft for step in episode.steps if step.draft]
+
+
+def _play(player: Player, tasks: Sequence[Task], version: int, asked: Any) -> dict[TaskId, Played]:
+    recipe, played, last = player.recipe, dict[TaskId, Played](), list[Episode]()
+
+    def handed_over(task: Task, alone: Episode) -> Task | None:
+        if not (count := len(drafts_of(alone))):
+            return None
+        gate = Gate(forced_at=random.Random(seed_for("hand-over", task.id)).randrange(count))
+        if not recipe.reads_terminal:
+            return varied(task, gate=gate, asked=asked[task.id])
+        # A person is not asked hundreds of questions, so the task's own answer stands in.
+        has_answer = recipe.memory and task.data.get("answer") is not None
+        return varied(task, gate=gate, expert=from_dataset) if has_answer else None
+
+    def batches() -> Iterator[list[Task]]:
+        for batch in batches_of(player.abilities, tasks):
+            own = [varied(task, gate=Gate()) for task in brief(player.abilities, batch)]
+            yield [*own, *filter(None, map(_without_advice, own))]
+            alone, forgetful = last[: len(own)], {e.task_id: e for e in last}
+            advised: list[Episode] = []
+            if handed := list(filter(None, map(handed_over, own, alone))):
+                yield handed
+                advised = list(last)
+            for ability in player.abilities:
+                ability.learn(advised)
+            helped = {episode.task_id: episode for episode in advised}
+            for episode in alone:
+                id_ = episode.task_id
+                played[id_] = Played(episode, forgetful[id_], helped.get(id_))
+                bar.advance()
+
+    def keep(episodes: list[Episode]) -> None:
+        last[:] = episodes
+
+    with Progress(recipe.reads_terminal).bar("Calibrating", len(tasks)) as bar:
+        player.collect(
+            batches(),
+            key="calibration",
+            attempts=1,
+            temperature=recipe.eval_temperature,
+            version=version,
+            on_batch=keep,
+            replays=True,
+        )
+    for own in zip(*played.values(), strict=True):
+        if episodes := list(filter(None, own)):
+            FailureWatch(recipe.max_unscored).check_evaluation(episodes)
+    return played
+
+
+def _without_advice(task: Task) -> Task | None:
+    """The task with only what the memory began with, if it recalls more than that."""
+    recalled = briefing_of(task, NAME).recalled
+    given = [one for one in recalled if one[0].position == FROM_THE_START]
+    return varied(task, recalled=given) if len(given) < len(recalled) else None
+
+
+def _outcome(episode: Episode | None) -> float | None:
+    return episode.outcome if episode else None
+
+
+def _folds(tasks: Sequence[Task], stream_field: str | None) -> dict[TaskId, int]:
+    streams = list(by_stream(tasks, stream_field).values())
+    units = streams if len(streams) >= _FEWEST_STREAMS else [[task] for task in tasks]
+    return {task.id: number % _FOLDS for number, unit in enumerate(units) for task in unit}
+
+
+def _with_expert(calibration: Calibration, advised: Sequence[Episode | None]) -> Calibration:
+    outcomes = defaultdict(list)
+    for episode in (one for one in advised if one and one.outcome is not None):
+        for draft in [draft for draft in drafts_of(episode) if draft.is_replaced][:1]:
+            outcomes[draft.kind].append(episode.outcome_before_costs)
+    if not outcomes:
+        return calibration
+    mean = fmean(outcome for own in outcomes.values() for outcome in own)
+    by_kind = {kind: fmean([*own, *[mean] * _PRIOR_CASES]) for kind, own in outcomes.items()}
+    return replace(calibration, expert=mean, expert_from=by_kind)
+
+
+def _reuse(trials: Sequence[Trial], expert: float) -> float:
+    """The later mistakes that the memory prevents, for each one that the expert puts right.
+
+    It makes the agent ask more, so a standard error is taken off.
+    """
+    gains = [trial.outcome - trial.outcome_without_memory for trial in trials]
+    prevented = fmean(gains) - pstdev(gains) / math.sqrt(len(gains))
+    put_right = expert - fmean(trial.outcome for trial in trials)
+    return max(0.0, prevented) / max(put_right, 1 / len(trials))

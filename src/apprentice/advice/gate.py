@@ -1,0 +1,58 @@
+"""The decision to ask, as an episode is told it: a confidence in each draft, and a threshold."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+Signs = Mapping[str, float]
+"""What can be seen of a draft, by name. See `confidence/signs.py`."""
+
+ANSWER = "(answer)"
+"""No tool can have this name."""
+PRIOR: Signs = {"odds": 1.0}
+"""The weights that make the confidence the model's own probability."""
+
+
+def kind_of(is_first: bool, role: str, tool: str) -> str:
+    """Drafts of one kind share their weights, and what the expert makes of the task from there."""
+    return f"{'first' if is_first else 'later'} {role} {tool}"
+
+
+def tool_of(kind: str) -> str:
+    return kind.rpartition(" ")[2]
+
+
+@dataclass(frozen=True)
+class Confidence:
+    """The outcome that an episode can expect if it goes on from a draft without help."""
+
+    weights: Mapping[str, Signs] = field(default_factory=dict)
+    """Of a logistic regression for each kind of draft."""
+    lowest: float = 0.0
+    highest: float = 1.0
+
+    def of(self, kind: str, signs: Signs) -> float:
+        weights = self.weights.get(kind, PRIOR)
+        odds = sum(value * weights.get(name, 0.0) for name, value in signs.items())
+        return self.lowest + (self.highest - self.lowest) * (1 + math.tanh(odds / 2)) / 2
+
+
+@dataclass(frozen=True)
+class Gate:
+    """By default it only measures, and never asks."""
+
+    confidence: Confidence = field(default_factory=Confidence)
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+    """By kind of draft, and for kinds that calibration did not meet, by tool."""
+    forced_at: int | None = None
+    """The number of the one draft that goes to the expert, whatever its confidence."""
+    permits: Callable[[float], bool] | None = None
+    """A budget, which is told the confidence of a draft that would otherwise go."""
+
+    def threshold(self, kind: str) -> float:
+        return self.thresholds.get(kind, self.thresholds.get(tool_of(kind), -math.inf))
+
+    def opens(self, kind: str, confidence: float, number: int) -> bool:
+        if self.forced_at is not None:
+            return number == self.forced_at
+        return confidence < self.threshold(kind) and (not self.permits or self.permits(confidence))

@@ -1,0 +1,1 @@
+"""`asking="sampled"`: asking is a tool call that the model samples, as in AGILE."""
