@@ -77,14 +77,19 @@ def test_the_fit_undoes_overconfidence_on_any_scale(low, high):
         assert found == pytest.approx(expected, abs=0.03 * (high - low))
 
 
+def test_trouble_that_calibration_never_met_lowers_the_confidence():
+    confidence, _ = fit(cases(200, 0))
+    usual = {"constant": 1, "odds": 8}
+    assert confidence.of(KIND, usual | {"after an error": 1}) < 0.5 < confidence.of(KIND, usual)
+
+
 def test_a_case_does_not_shape_its_own_held_out_confidence():
-    own = cases(40, 1)
-    flipped = [case._replace(outcome=1 - case.outcome) if case.fold == 0 else case for case in own]
-    # Three cases of the other folds leave no sign to weigh, so no penalty is chosen by the flip.
-    few = [[*one[::5], *one[1:4]] for one in (own, flipped)]
-    before, after = ([c._replace(draft=Draft(KIND, {"constant": 1}, 0)) for c in f] for f in few)
-    assert fit(before)[1][:8] == pytest.approx(fit(after)[1][:8])
-    assert fit(before)[0] != fit(after)[0]
+    """The first eight are one fold, and are all wrong or all right."""
+    draft = Draft(KIND, {"constant": 1}, 0)
+    others = [Case(draft, n % 2, 1 + n % 3) for n in range(12)]
+    wrong, right = (fit([Case(draft, outcome, 0)] * 8 + others) for outcome in (0, 1))
+    assert wrong[1][:8] == pytest.approx(right[1][:8])
+    assert wrong[0].of(KIND, draft.signs) < 0.4 < 0.6 < right[0].of(KIND, draft.signs)
 
 
 def test_the_calibration_error_weighs_each_tenth_by_its_drafts():

@@ -47,7 +47,7 @@ def test_every_default_is_shown_as_set_takes_it():
     [
         ("critic_warmup", "Only for `ppo`, `pspo`."),
         ("kl_in", "It is refused while kl_weight is 0."),
-        ("memory_bonus", "No effect if memory is off. No effect if there is no expert."),
+        ("memory_bonus", "No effect if there is no expert. No effect if asking is not sampled."),
         ("quantize", "Evaluation and serving cannot change it."),
     ],
 )

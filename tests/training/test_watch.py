@@ -5,7 +5,7 @@ import pytest
 
 import apprentice
 from apprentice import Episode, Recipe, ToolEnv
-from apprentice.advice.ability import Advising
+from apprentice.advice.sampled.ability import SampledAsking
 from apprentice.training.watch import Watch
 
 HEALTHY = {
@@ -28,7 +28,7 @@ STUCK = HEALTHY | {
 def said(trends, seed=0):
     """Each metric moves from its first value to its second between updates 5 and 15."""
     recipe = Recipe(model="m", tasks=[{}], env=print)
-    watch, noise, kinds = Watch(recipe, [Advising(recipe)]), random.Random(seed), []
+    watch, noise, kinds = Watch(recipe, [SampledAsking(recipe)]), random.Random(seed), []
     for update in range(1, 41):
         progress = min(1, max(0, (update - 5) / 10))
         row = {

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apprentice import Env, Recipe, ToolEnv, Transition
-from apprentice.advice.ability import Advising
-from apprentice.advice.policy import Briefing
+from apprentice.advice.briefing import Briefing
+from apprentice.advice.sampled.ability import SampledAsking
 from apprentice.agents.ability import Briefed
 from apprentice.rollouts.episode import run_episode
 from apprentice.viewer.transcripts import transcript
@@ -56,7 +56,7 @@ def signed(reply):
 def play(replies, expert=None, **settings):
     recipe = Recipe(model="unused", tasks=[{}], **settings)
     task = Briefed(0, {}, {"advice": Briefing({}, expert=expert, reflects=True)})
-    speaker, abilities = scripted.speaker(replies), [Advising(recipe)]
+    speaker, abilities = scripted.speaker(replies), [SampledAsking(recipe)]
     return asyncio.run(run_episode(recipe, scripted.CHAT, 4000, task, speaker, abilities))
 
 

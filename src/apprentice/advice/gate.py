@@ -9,8 +9,9 @@ Signs = Mapping[str, float]
 
 ANSWER = "(answer)"
 """No tool can have this name."""
-PRIOR: Signs = {"odds": 1.0}
-"""The weights that make the confidence the model's own probability."""
+PRIOR: Signs = {"odds": 1.0, "after an error": -3.0, "unfinished": -3.0}
+"""The model's own probability, unless something went wrong. Calibration may see too few such cases
+to learn from, and a model that was shown only successes is as sure as ever after one."""
 
 
 def kind_of(is_first: bool, role: str, tool: str) -> str:
