@@ -10,10 +10,7 @@ from dataclasses import replace
 from common import print_table
 
 from apprentice import Run, launch
-from apprentice.advice import baselines
-from apprentice.advice.briefing import Briefing
 from apprentice.advice.confidence.report import calibration_error, reliability
-from apprentice.advice.gate import Gate
 from apprentice.evaluation.evaluate import calibrate, for_evaluation, played
 from apprentice.evaluation.statistics import paired_gain, summarize
 from apprentice.recipe.reopening import as_trained
@@ -43,11 +40,7 @@ class Study:
             )
             (own,) = (player := for_evaluation(player, self.tasks)).abilities
             write_episodes(files[0], played(player, self.tasks, update, name))
-            gate = Gate(own.calibration.confidence)
-            told = [Briefing(t.data, own.told[t.id].recalled, gate=gate) for t in self.tasks]
-            write_episodes(
-                files[1], baselines.played_with(player, self.tasks, told, update, "Drafts")
-            )
+            write_episodes(files[1], own.drafts(player, self.tasks, update))
         return [list(read_episodes(file)) for file in files]
 
 

@@ -119,6 +119,10 @@ class Step:
         return bool(self.draft and self.draft.is_replaced)
 
     @property
+    def leaves_reply_cut_off(self) -> bool:
+        return self.cut_off and not self.is_replaced
+
+    @property
     def reward(self) -> float:
         return math.fsum(self.rewards.values())
 

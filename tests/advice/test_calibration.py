@@ -52,6 +52,14 @@ def test_a_confidence_that_tells_nothing_gives_way_to_the_better_trivial_policy(
     assert [gate.opens(KIND, k, 0) for k in (0.1, 0.99)] == [way == "always"] * 2
 
 
+def test_a_few_lucky_drafts_do_not_stop_it_from_asking_about_their_kind():
+    rare = kind_of(False, "agent", ANSWER)
+    lucky = [Trial([(rare, 0.6)], outcome, outcome) for outcome in (1, 1, 1, 0)]
+    own = [*trials(0.9, 0.5), *lucky]
+    _, gate = Calibration(confidence=Confidence({KIND: {}, rare: {}}), trials=own).choose(0.3)
+    assert gate.opens(rare, 0.1, 0)
+
+
 def test_never_asking_is_judged_without_the_memory_that_asking_filled():
     own = [t._replace(outcome_without_memory=0.0) for t in trials(1.0, 1.0, 1.0, 0.0)]
     assert calibrated(own, reuse=3).choose(0.9)[0] == "when unsure"

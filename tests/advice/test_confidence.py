@@ -10,9 +10,11 @@ import scripted
 from advised import Sure, prompt
 
 import apprentice
-from apprentice import Tool, ToolCall, ToolEnv
+from apprentice import Tool, ToolCall, ToolEnv, launch
 from apprentice.advice.confidence.calibration import Calibration
+from apprentice.advice.experts import Declined
 from apprentice.cli.scoring import evaluate_costs, evaluate_recipe
+from apprentice.evaluation.evaluate import calibrate, evaluate
 
 
 def quiz(count, start=0):
@@ -80,6 +82,13 @@ def test_training_is_on_correctness_alone_and_never_meets_the_calibration_tasks(
     assert len(trained) == 30 and len(asked & set(range(40))) == 10 and not asked & trained
     assert {episode.outcome for episode in episodes} == {0, 1}
     assert not any(re.search("expert|cost", prompt(e.steps[0]), re.I) for e in episodes)
+
+
+def test_it_calibrates_while_episodes_run_ahead(confident, unrevealing, out):
+    recipe = confident(env=unrevealing, updates=3, max_staleness=1, calibrate_every=1)
+    run = apprentice.train(recipe.with_settings(calibration_limit=40, eval_limit=40), out)
+    assert all(bool(e.consultations) == e.task_id % 2 for e in run.evaluation("after"))
+    assert not any(episode.consultations for episode in run.episodes())
 
 
 def test_one_model_serves_every_cost(confident, unrevealing, out, tmp_path):
@@ -201,6 +210,32 @@ def test_harm_that_the_grader_does_not_see_can_be_named(confident, monkeypatch, 
     assert asked_at(evaluate_recipe(recipe, {}).episodes) == (
         [["refund"]] * 100 if tools else [[]] * 50
     )
+
+
+def test_an_agent_that_insists_on_a_declined_call_does_not_get_to_make_it(confident, monkeypatch):
+    seen, paid = [], []
+
+    def declining(question):
+        seen.append(question.draft)
+        raise Declined
+
+    def refund(euros: int):
+        paid.append(euros)
+
+    async def insisting(policy, task):
+        for _ in range(3):
+            reply = await policy.act([{"role": "user", "content": "Pay."}], tools=[refund])
+            for call in reply.calls:
+                refund(**call.arguments)
+        return 0.0
+
+    advised.reply_with(monkeypatch, lambda *_: Sure('<call>refund {"euros": 1}', 0.1))
+    recipe = confident(env=None, agent=insisting, expert=declining, ask_before=["refund"])
+    recipe = recipe.with_settings(tasks=quiz(1), eval_tasks=quiz(1, 5))
+    with launch.evaluator_for(recipe, splits := recipe.split_tasks()) as player:
+        calibrate(player, [], 0)
+        evaluate(player, splits.evaluation, 0)
+    assert (len(seen), paid) == (1, [])
 
 
 def test_a_tool_that_is_never_called_is_pointed_out(confident, monkeypatch, caplog):

@@ -171,6 +171,24 @@ def test_a_killed_rollout_worker_costs_no_task_and_no_memory(
     assert prompts[0] == prompts[1] and any("Earlier (" in prompt for prompt in prompts[0])
 
 
+def test_asking_by_confidence_is_the_same_on_rollout_workers(
+    model_folder, encoder_folder, tmp_path
+):
+    def env(task):
+        return ToolEnv(task["question"], outcome=lambda answer: float(answer == task["answer"]))
+
+    sides = {"tasks": advised.tasks(*(f"red hat {n}" for n in range(12))), "eval_share": 0.2}
+    recipe = advised.recipe(
+        model_folder, encoder_folder, env=env, asking="confidence", max_turn_tokens=6, **sides
+    )
+    run = apprentice.train(recipe.with_settings(rollout_workers=2), tmp_path / "ray")
+    alone = apprentice.train(recipe, tmp_path / "alone")
+    assert outline(run) == outline(alone)
+    for one in (run, alone):
+        assert one.summary["after"]["outcome"] == pytest.approx(0.7)
+        assert all(e.steps[0].is_replaced for e in one.evaluation("after"))
+
+
 def test_bf16_learners_and_a_rollout_worker_run_ahead(recipe, out, tmp_path):
     tied = tiny.save_model(tmp_path / "model", "sliding-and-full")
     spread = {"workers": 2, "rollout_workers": 1, "max_staleness": 1, "dtype": "bfloat16"}

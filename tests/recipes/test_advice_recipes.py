@@ -68,6 +68,25 @@ def test_a_reference_query_runs_and_compares_prices_as_numbers(groups):
 
 
 @pytest.mark.parametrize(
+    "sql",
+    [
+        'WHERE NOT brim_style = "flat" AND price < 12 AND title IN ("b", "a, c")',
+        'WHERE title IN ("a, c", "b") AND price < 12 AND brim_style != "flat" ORDER BY price ASC',
+    ],
+)
+def test_reference_queries_that_mean_the_same_are_demonstrated_alike(groups, sql):
+    question = "The cheapest o'wide one under 12 dollars?"
+    record = search(0, f"{sql} LIMIT 1", []) | {"question": question}
+    (groups / "hats" / "qa.jsonl").write_text(json.dumps(record))
+    (task,) = productqa.read_questions(groups / "hats")
+    assert task["query"] == (
+        "SELECT product_id FROM products WHERE title IN ('a, c', 'b') AND price < 12 "
+        "AND brim_style != 'flat' ORDER BY price ASC LIMIT 1"
+    )
+    assert productqa.opened(task["catalogue"]).mentioned(question) == "price; brim_style 'O''Wide'"
+
+
+@pytest.mark.parametrize(
     ("number", "answer", "right"),
     [
         (0, "yes", 1),

@@ -90,7 +90,7 @@ def test_a_run_inherits_the_sides_of_those_that_it_starts_from(recipe, tmp_path)
 def test_validation_after_a_run_that_trained_on_everything_takes_held_out_tasks(recipe, tmp_path):
     first = apprentice.train(recipe.with_settings(eval_tasks=questions(4, 30)), tmp_path / "a")
     again = recipe.with_settings(start_from=first.path, eval_tasks=questions(4, 30), eval_every=1)
-    assert [len(side) for side in vars(again.split_tasks()).values()] == [20, 2, 2, 0]
+    assert [len(side) for side in vars(again.split_tasks()).values()] == [20, 2, 2, 0, 0]
     second = apprentice.train(again, tmp_path / "b")
     others = again.with_settings(eval_tasks=questions(4, 60)).of_run(second.path)
     assert len(others.split_tasks().evaluation) == 4
@@ -159,3 +159,14 @@ def test_the_split_and_the_search_for_overlap_digest_each_task_once(monkeypatch)
     monkeypatch.setattr(identity, "digest", lambda key: digested.append(key) or digest(key))
     assert overlap(split(questions(300))) is None
     assert len(digested) == 300
+
+
+def test_train_on_thins_the_training_tasks_and_no_others():
+    tasks, settings = questions(200), {"eval_every": 1}
+    whole = split(tasks, **settings)
+    thinned = split(tasks, train_on=lambda task: task["answer"] % 4 == 0, **settings)
+    assert thinned.train == [task for task in whole.train if task.data["answer"] % 4 == 0]
+    assert (thinned.validation, thinned.evaluation) == (whole.validation, whole.evaluation)
+    assert len(thinned.everything()) == 200
+    with pytest.raises(UserError, match="train_on chooses none"):
+        split(tasks, train_on=lambda _: False)

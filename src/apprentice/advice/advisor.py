@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from apprentice.advice.audiences import EVERYONE
-from apprentice.advice.briefing import Briefing
+from apprentice.advice.briefing import Briefing, Recalled
 from apprentice.advice.memory import FROM_THE_START, Entry, Kind, Memory
 from apprentice.advice.shelf import Shelf
 from apprentice.core.seeds import seed_for
@@ -22,9 +22,6 @@ from apprentice.tasks.streams import by_stream, label
 from apprentice.tasks.task import Task
 
 _LOOK_AHEAD = 256
-
-Recalled = list[tuple[Entry, float]]
-"""Entries with their similarity to the question."""
 
 
 def round_costs(low: float, high: float) -> list[float]:

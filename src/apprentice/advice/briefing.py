@@ -1,7 +1,6 @@
 """What a task's episodes know of the memory and the expert. It is read before they start."""
 
 import asyncio
-from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,14 +18,14 @@ ALIKE = " alike): "
 """In every line of a prompt that shows an entry of the memory."""
 _LONGEST_NOTE = 1000
 
-Recalled = Sequence[tuple[Entry, float]]
+Recalled = list[tuple[Entry, float]]
 """Entries with their similarity to the question."""
 
 
 @dataclass(frozen=True)
 class Briefing:
     task: dict[str, Any]
-    recalled: Recalled = ()
+    recalled: Recalled = field(default_factory=list)
     expert: Expert | None = None
     """It travels without the recipe's expert, of which each process has its own."""
     cost: float = 0.0

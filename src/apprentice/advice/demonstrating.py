@@ -1,5 +1,6 @@
 """Advice beside a demonstrator's episodes: it fills the memory, and shows how to write a lesson."""
 
+import random
 from collections.abc import Callable, Sequence
 
 from apprentice.advice.advisor import Advisor
@@ -9,12 +10,12 @@ from apprentice.agents.ability import Demonstration
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.chat.format import ChatFormat
 from apprentice.chat.messages import ToolCall
+from apprentice.core.seeds import seed_for
 from apprentice.episode import ASK_EXPERT, REFLECTION, Step
 from apprentice.rollouts.player import Player
 from apprentice.rollouts.scripts import as_message
 from apprentice.training.sources.demonstrator import weighted
 
-_SHARE_REMEMBERED = 0.5
 _LESSON_WEIGHT = 0.2
 """A lesson has many tokens, which at full weight would drown the few of an answer."""
 
@@ -34,18 +35,26 @@ def step_of(chat: ChatFormat, turn: Turn, lesson: str = "") -> Step:
     return Step(turn.prompt_ids, ids, role=turn.role)
 
 
+def chances(seed: int, key: int) -> Callable[[], float]:
+    return random.Random(seed_for(seed, "demonstrated advice", key)).random
+
+
 def add_advice(
     player: Player,
     advisor: Advisor,
     shown: Sequence[Demonstration],
     chance: Callable[[], float],
-    one_lesson_in: int = 1,
+    share: float,
+    one_lesson_in: int,
 ) -> None:
-    """The demonstrator stands in for a costly expert. All lessons are stored, and some imitated."""
+    """The demonstrator stands in for a costly expert, on a share of the tasks.
+
+    All the lessons are stored, and some are imitated.
+    """
     if not advisor.memory:
         return
     tasks, lessons, solved = [], [], []
-    for task, episode, _ in [one for one in shown if chance() < _SHARE_REMEMBERED]:
+    for task, episode, _ in [one for one in shown if chance() < share]:
         if answer := next((s.text for s in reversed(episode.steps) if s.text.strip()), None):
             advice = Advice(answer, str(task.data.get("explanation") or ""))
             if player.recipe.expert == "dataset":

@@ -81,7 +81,7 @@ class Reply:
     @property
     def cut_off(self) -> bool:
         """Whether the reply reached `max_turn_tokens` before the model ended it."""
-        return self.step.cut_off and not self.step.is_replaced
+        return self.step.leaves_reply_cut_off
 
     def reward(self, value: float, name: str = "process") -> None:
         """Add a process reward to this step."""

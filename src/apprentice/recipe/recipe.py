@@ -58,6 +58,8 @@ class TasksAndCode(Group):
     """What to evaluate on, in the same forms. By default a share of `tasks` is held out."""
     reader: Annotated[Callable[[str], Iterable[Record]] | None, _SCORES] = None
     """A function that reads the tasks from one source, for files in a layout of your own."""
+    train_on: Annotated[Callable[[Record], bool] | None, Mark.CODE] = None
+    """A function that says whether to train on a task. Held-out tasks are all kept."""
     env: Annotated[EnvFactory | None, _PLAYS] = None
     """A function from a task to its environment, which prompts the model and scores its replies."""
     agent: Annotated[Callable[[Policy, Record], Awaitable[Outcome]] | None, _PLAYS] = None

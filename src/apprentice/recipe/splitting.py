@@ -4,9 +4,10 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from apprentice.errors import UserError
 from apprentice.runs.run import Run
 from apprentice.tasks.identity import telling_apart
-from apprentice.tasks.splits import Sides, Splits, choose_sides, sample_name
+from apprentice.tasks.splits import Sides, Splits, choose_sides, part, sample_name
 from apprentice.tasks.task import Task
 
 
@@ -20,6 +21,11 @@ def split_tasks(recipe: Any) -> tuple[Splits, Sides]:
             earlier = Run.open(recipe.start_from).sides_to_hand_on(recipe.tasks, recipe.reader)
         sides = choose_sides(*read(True), recipe, earlier)
     splits = Splits.by(sides, *read(sides.ids_in_any_case), recipe)
+    if recipe.train_on:
+        train, skipped = part(splits.train, [t.id for t in splits.train if recipe.train_on(t.data)])
+        if not train:
+            raise UserError(f"train_on chooses none of the {len(skipped)} training tasks.")
+        splits = replace(splits, train=train, skipped=skipped)
     if sides.trained_keys:  # the record is complete
         return splits, sides
     pool, count = [*splits.evaluation, *splits.unused], len(splits.train)

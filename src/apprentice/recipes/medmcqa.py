@@ -79,10 +79,8 @@ recipe = Recipe(
     demonstrator=lambda task: [task["answer"][0]],
     imitation_examples=300,
     imitation_batch_size=4,
-    algorithm="ppo",
     updates=10,
     tasks_per_update=16,
-    group_size=1,
-    max_turns=2,
+    group_size=4,
     max_turn_tokens=64,
 )

@@ -6,6 +6,7 @@ stream. The outcome is the score: accuracy, less the cost of advice.
 
 import html
 import json
+import random
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -20,7 +21,8 @@ from apprentice.tools import Database
 
 Task = dict[str, Any]
 
-NOTHING = "none"
+NOTHING, _TEXT = "none", "TEXT COLLATE NOCASE"
+CHEAPEST = re.compile("cheapest|least expensive|most affordable")
 ASIN = re.compile(r"\b(?=[A-Z]*\d)[A-Z\d]{10}\b")
 
 
@@ -59,17 +61,34 @@ def _task(record: dict[str, Any], group: str, catalogue: str) -> Task:
         if not answer.strip():  # saying nothing would be right
             raise ValueError(f"{task['id']} has a blank short_answer")
         # An earlier question predicts an answer far better than the rule that it rests on does.
-        return task | {"answer": answer.strip(), "lesson": f"{task['question']} {answer.strip()}"}
+        return task | {"answer": answer.strip(), "lesson": f'{task["question"]} "{answer.strip()}"'}
     matches = [product["asin"] for product in answer]
-    # The references are MySQL's, and name the table after the group.
-    query = re.sub(
-        r'"([^"]*)"', lambda text: "'{}'".format(text[1].replace("'", "''")), extra["sql"]
+    clauses = _clauses(extra["sql"], task["question"], list(opened(catalogue).columns))
+    return task | {
+        "answer": matches[0] if matches else NOTHING,
+        "matches": matches,
+        "query": f"SELECT product_id FROM products {clauses} LIMIT 1",
+        "explanation": clauses,
+        "lesson": f"{task['question']} {clauses}",
+    }
+
+
+def _clauses(reference: str, question: str, columns: list[str]) -> str:
+    """The WHERE and ORDER BY of a reference query, which is MySQL's, always written the same way.
+
+    If a query had several spellings, its probability would say little about whether it is right.
+    """
+    text = re.sub(
+        r'"[^"]*"(, "[^"]*")+', lambda m: ", ".join(sorted(re.findall('"[^"]*"', m[0]))), reference
     )
-    query = re.sub(r"FROM `?\w+`?", "FROM products", query).rstrip("; ")
-    answer = matches[0] if matches else NOTHING
-    condition = query.partition("FROM products")[2].removesuffix("LIMIT 1").strip()
-    taught = {"explanation": condition, "lesson": f"{task['question']} {condition}"}
-    return task | {"answer": answer, "matches": matches, "query": query, **taught}
+    text = re.sub(r'"([^"]*)"', lambda quoted: _literal(quoted[1]), text)
+    text = re.sub(r"FROM `?\w+`?", "FROM products", re.sub(r"NOT (\w+) =", r"\1 !=", text))
+    where, _, order = re.sub(r"\s*(LIMIT 1)?;?\s*$", "", text).partition(" ORDER BY ")
+    places = {name: place for place, name in enumerate(columns)}
+    conditions = re.split(r" AND (?=\w+ (?:[<>=!]|IN))", where.partition(" WHERE ")[2])
+    where = " AND ".join(sorted(conditions, key=lambda one: places.get(one.split(" ")[0], 0)))
+    order = order or ("price ASC" if CHEAPEST.search(question) else "")
+    return " ".join(f"{k} {v}" for k, v in {"WHERE": where, "ORDER BY": order}.items() if v)
 
 
 class Catalogue:
@@ -78,16 +97,16 @@ class Catalogue:
     def __init__(self, text: str):
         self.schema, self.products = json.loads(text)
         # Features with a unit are numbers stored as text, which would sort 9 after 10.
-        columns = {"title": "TEXT"} | {
-            name: "NUMERIC" if "unit" in feature else "TEXT COLLATE NOCASE"
-            for name, feature in self.schema.items()
-        }
-        declared = ", ".join(f'"{_column(name)}" {kind}' for name, kind in columns.items())
+        self.columns = {_column(name): name for name in ["title", *self.schema]}
+        declared = ", ".join(
+            f'"{column}" {"NUMERIC" if "unit" in self.schema.get(name, ()) else _TEXT}'
+            for column, name in self.columns.items()
+        )
         with closing(sqlite3.connect(":memory:")) as db:
             db.execute(f"CREATE TABLE products (product_id TEXT, {declared})")
             db.executemany(
-                f"INSERT INTO products VALUES (?{', ?' * len(columns)})",
-                [[asin, *map(product.get, columns)] for asin, product in self.products.items()],
+                f"INSERT INTO products VALUES (?{', ?' * len(self.columns)})",
+                [[asin, *map(p.get, self.columns.values())] for asin, p in self.products.items()],
             )
             self.database = Database(db.serialize(), max_rows=3)
 
@@ -97,14 +116,15 @@ class Catalogue:
         return f"{html.unescape(product['title'])}\n{', '.join(known)}"
 
     def mentioned(self, question: str) -> str:
-        """The features' values that the question names, spelt as the table has them."""
-        words = _words(question)
-        return ", ".join(
-            f"{_column(name)}={value}"
-            for name, feature in self.schema.items()
-            for value in feature.get("choices") or ()
-            if value not in ("yes", "no") and _words(value) and _words(value) <= words
-        )
+        """The columns and values that the question names, spelt as a query needs them."""
+        words, found = _words(question), []
+        for name, feature in self.schema.items():
+            values = sorted(v for v in feature.get("choices") or () if v not in ("yes", "no"))
+            named = [_literal(value) for value in values if set() < _words(value) <= words]
+            measure = _words(f"{name} {feature['unit']}") - {"of"} if "unit" in feature else set()
+            if named or measure & words or _words(name) <= words:
+                found.append(f"{_column(name)} {', '.join(named)}".strip())
+        return "; ".join(found)
 
     def choices(self) -> str:
         listed = {name: feature.get("choices") for name, feature in self.schema.items()}
@@ -115,7 +135,11 @@ opened = cache(Catalogue)
 
 
 def _words(text: str) -> set[str]:
-    return {word.removesuffix("s") for word in re.findall(r"[^\W_]+", text.lower())} - {""}
+    return {word.rstrip("es") for word in re.findall(r"[^\W\d_]+|\d+", text.lower())} - {""}
+
+
+def _literal(text: str) -> str:
+    return "'{}'".format(text.replace("'", "''"))
 
 
 def _column(feature: str) -> str:
@@ -130,6 +154,11 @@ def grade(answer: str, task: Task) -> Score:
     right = bool(found) and found <= set(task["matches"]) if task["matches"] else gave_up
     # A sixth of searches have no match, so giving up is right for free. This shows it happening.
     return Score(float(right), {"search_qa/accuracy": right, "search_qa/none": gave_up})
+
+
+def is_instructive(task: Task) -> bool:
+    """Most questions are about facts that the prompt lacks, from which there is little to learn."""
+    return task["type"] != "fact_qa" or random.Random(task["id"]).random() < 0.35
 
 
 class ProductQA(Recipe):
@@ -171,6 +200,7 @@ recipe = ProductQA(
     tasks="productqa/train",
     eval_tasks="productqa/test",
     reader=read_questions,
+    train_on=is_instructive,
     eval_limit=2000,
     expert="dataset",
     memory=True,
@@ -178,13 +208,14 @@ recipe = ProductQA(
     stream_batch=16,
     memory_scope="asin",
     share_lessons=True,
-    memory_entries=3,
+    memory_entries=2,
     memory_similarity=0.7,
     validation_share=0.3,
-    imitation_examples=2000,
+    calibration_limit=500,
+    imitation_examples=1800,
     imitation_batch_size=12,
-    updates=10,
-    tasks_per_update=32,
+    updates=12,
+    tasks_per_update=24,
     group_size=6,
     max_turns=3,
     max_turn_tokens=96,

@@ -66,7 +66,7 @@ async def run_episode(
     for step in episode.steps:
         step.advantages = [0.0] * len(step.action_ids)
     last = episode.last_action
-    if episode.ending is Ending.FINISHED and last and last.cut_off and not last.is_replaced:
+    if episode.ending is Ending.FINISHED and last and last.leaves_reply_cut_off:
         episode.ending = Ending.CUT_OFF
     return episode
 

@@ -52,6 +52,8 @@ class Splits:
     evaluation: list[Task]
     unused: list[Task]
     """The evaluation tasks that `eval_limit` left out."""
+    skipped: list[Task] = field(default_factory=list)
+    """The training tasks that `train_on` left out."""
 
     @classmethod
     def by(
@@ -68,7 +70,7 @@ class Splits:
         return cls(tasks, validation + borrowed, *part(pool, sample))
 
     def everything(self) -> list[Task]:
-        return [*self.train, *self.validation, *self.evaluation, *self.unused]
+        return [*self.train, *self.validation, *self.evaluation, *self.unused, *self.skipped]
 
     def fingerprints(self) -> dict[str, str]:
         return {

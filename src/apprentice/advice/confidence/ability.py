@@ -1,7 +1,6 @@
 """Asking by confidence as an ability. Training never asks, so it cannot learn to always ask."""
 
 import logging
-import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import Any, Self
 
 from apprentice.advice import baselines, demonstrating
 from apprentice.advice.ability import Advising
-from apprentice.advice.briefing import Briefing
+from apprentice.advice.briefing import NAME, Briefing
 from apprentice.advice.confidence.calibration import Calibration
 from apprentice.advice.confidence.lessons import Lessons
 from apprentice.advice.confidence.measuring import measure
@@ -18,9 +17,9 @@ from apprentice.advice.confidence.policy import DraftingPolicy
 from apprentice.advice.confidence.report import asking_report
 from apprentice.advice.gate import Gate, tool_of
 from apprentice.advice.policy import charge_for_advice
-from apprentice.agents.ability import Demonstration
+from apprentice.agents.ability import Demonstration, brief, briefing_of
 from apprentice.agents.policy import Policy
-from apprentice.core.seeds import digest, seed_for
+from apprentice.core.seeds import digest
 from apprentice.episode import Episode, TaskId
 from apprentice.errors import UserError
 from apprentice.recipe import Recipe
@@ -31,7 +30,9 @@ from apprentice.tasks.streams import long_starts
 
 log = logging.getLogger(__name__)
 
-_ONE_LESSON_IN = 4
+_SHARE_STORED = 0.8
+"""Of the demonstrations. A full memory gives more of the cases in which what is recalled helps."""
+_ONE_LESSON_IN = 6
 """How to write one is soon learned, and each costs as much as several answers."""
 
 
@@ -40,16 +41,17 @@ class ConfidentAsking(Advising):
         super().__init__(recipe)
         self.calibration: Calibration | None = None
         self._tasks: dict[TaskId, Task] = {}
-        self.told: dict[TaskId, Briefing] | None = None
-        """An evaluation's briefings. Only an evaluation has them, and only it asks."""
+        self._is_evaluation = False
+        """Only an evaluation asks."""
+        self._told: dict[TaskId, Briefing] = {}
         self._asked: dict[TaskId, Any] = defaultdict(dict)
         self._gate: tuple[float, Gate] | None = None
 
     def brief(self, tasks: Sequence[Task], training_key: object) -> list[Briefing]:
         briefings = super().brief(tasks, None)
-        if self.told is not None and self.calibration:
+        if self._is_evaluation and self.calibration:
             briefings = [self.priced(one, self.recipe.advice_cost) for one in briefings]
-            self.told |= zip((task.id for task in tasks), briefings, strict=True)
+            self._told |= zip((task.id for task in tasks), briefings, strict=True)
         return briefings
 
     def priced(
@@ -69,14 +71,15 @@ class ConfidentAsking(Advising):
         return DraftingPolicy(policy, self._with_expert(briefing), self.recipe.ask_before)
 
     def settle(self, episode: Episode) -> None:
-        if self.told is not None:
+        if self._is_evaluation:
             charge_for_advice(episode)
 
     def follow_up(
         self, player: Player, episodes: Sequence[Episode], key: object, version: int
     ) -> None:
         if self.advisor.memory:
-            Lessons(player, self.advisor, self._tasks, version).add_to(episodes, key)
+            bar = (self.calibration or Calibration()).bar(self.recipe.advice_cost)
+            Lessons(player, self.advisor, self._tasks, version).add_to(episodes, key, bar)
 
     def calibrate(self, player: Player, tasks: Sequence[Task], version: int) -> bool:
         recipe, known = self.recipe, self.calibration
@@ -113,27 +116,30 @@ class ConfidentAsking(Advising):
 
     def for_evaluation(self, tasks: Sequence[Task]) -> Self:
         copy = super().for_evaluation(tasks)
-        copy.calibration, copy.told = self.calibration, {}
+        copy.calibration, copy._is_evaluation = self.calibration, True
         return copy
 
     def demonstrate(self, player: Player, shown: Sequence[Demonstration], key: int) -> None:
-        chance = random.Random(seed_for(self.recipe.seed, "demonstrated advice", key)).random
-        demonstrating.add_advice(player, self.advisor, shown, chance, _ONE_LESSON_IN)
+        chance = demonstrating.chances(self.recipe.seed, key)
+        demonstrating.add_advice(player, self.advisor, shown, chance, _SHARE_STORED, _ONE_LESSON_IN)
         super().demonstrate(player, shown, key)
 
     def report(self, player: Player, tasks: Sequence[Task], version: int) -> dict[str, Any]:
-        assert self.calibration and self.told
-        forgetful = unaided = self.never_asking(player, tasks, version)
-        if self.recipe.memory:
-            told = self._unaided([self.told[task.id] for task in tasks])
-            unaided = baselines.played_with(player, tasks, told, version, "Grading drafts")
+        assert self.calibration
+        forgetful = self.never_asking(player, tasks, version)
+        unaided = self.drafts(player, tasks, version) if self.recipe.memory else forgetful
         report = asking_report(self.calibration, self.recipe, unaided, forgetful)
         return baselines.both(player, tasks, forgetful) | report
 
     def never_asking(self, player: Player, tasks: Sequence[Task], version: int) -> list[Episode]:
         """With the memory that the evaluation began with, to which nothing is added."""
-        told = self._unaided(player.abilities[0].brief(tasks, None))
-        return baselines.played_with(player, tasks, told, version, "Never asking")
+        told = [briefing_of(task, NAME) for task in brief(player.abilities, tasks)]
+        return baselines.played_with(player, tasks, self._unaided(told), version, "Never asking")
+
+    def drafts(self, player: Player, tasks: Sequence[Task], version: int) -> list[Episode]:
+        """The evaluation's tasks again, with what each of them recalled, and with no expert."""
+        told = [self._told[task.id] for task in tasks]
+        return baselines.played_with(player, tasks, self._unaided(told), version, "Grading drafts")
 
     def _unaided(self, briefings: Sequence[Briefing]) -> list[Briefing]:
         gate = Gate((self.calibration or Calibration()).confidence)

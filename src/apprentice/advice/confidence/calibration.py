@@ -6,10 +6,11 @@ is w = cost * reuse / (1 + reuse).
 """
 
 import math
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Literal, NamedTuple, Self
 
 from pydantic import TypeAdapter
@@ -30,6 +31,9 @@ class Trial(NamedTuple):
     """The kind of each, and the confidence in it."""
     outcome: float
     outcome_without_memory: float
+
+    def asks_at(self, gate: Gate) -> str | None:
+        return next((kind for kind, sure in self.drafts if sure < gate.threshold(kind)), None)
 
 
 class Prospect(NamedTuple):
@@ -65,6 +69,10 @@ class Calibration:
     def worth(self, cost: float) -> float:
         return cost * self.reuse / (1 + self.reuse)
 
+    def bar(self, cost: float) -> float:
+        """The expected outcome below which asking pays."""
+        return self.expert - cost + self.worth(cost)
+
     def choose(self, cost: float, ask_before: Collection[str] = ()) -> tuple[Way, Gate]:
         """Asking when unsure, unless a trivial policy did at least as well on the trials."""
         unsure = self._when_unsure(cost, ask_before)
@@ -85,13 +93,14 @@ class Calibration:
 
     def prospect(self, gate: Gate, cost: float, trials: Sequence[Trial]) -> Prospect:
         """What a gate would have made of these trials, if the expert did as well as usual."""
-        scores, asked = [], 0
-        for trial in trials:
-            unsure = (kind for kind, sure in trial.drafts if sure < gate.threshold(kind))
-            kind = next(unsure, None)
-            scores.append(self._expert_from(kind) - cost if kind else trial.outcome)
-            asked += bool(kind)
-        return Prospect(fmean(scores), asked / len(trials))
+        asked = [trial.asks_at(gate) is not None for trial in trials]
+        return Prospect(fmean(self._scores(gate, cost, trials)), fmean(asked))
+
+    def _scores(self, gate: Gate, cost: float, trials: Sequence[Trial]) -> list[float]:
+        return [
+            self._expert_from(kind) - cost if (kind := trial.asks_at(gate)) else trial.outcome
+            for trial in trials
+        ]
 
     @staticmethod
     def never_asking(trials: Sequence[Trial]) -> float:
@@ -101,7 +110,7 @@ class Calibration:
         return self.expert_from.get(kind, self.expert)
 
     def _when_unsure(self, cost: float, ask_before: Collection[str]) -> Gate:
-        """It asks at answers and not at calls, except where the trials did better otherwise.
+        """It asks at answers and not at calls, unless the trials clearly did better otherwise.
 
         After a harmless call the agent knows more and can still ask. After one whose harm the
         expert cannot undo, it is too late.
@@ -118,10 +127,16 @@ class Calibration:
             bar = bars[kind] if gate.threshold(kind) == -math.inf else -math.inf
             return Gate(self.confidence, {**gate.thresholds, kind: bar})
 
-        def score(one: Gate) -> float:
-            return round(self.prospect(one, net, self.trials).score, 9)
+        def gain(other: Gate) -> float:
+            old, new = (self._scores(one, net, self.trials) for one in (gate, other))
+            return round(at_least(list(map(operator.sub, new, old)), errors=2), 9)
 
         free = [kind for kind in self.confidence.weights if tool_of(kind) not in ask_before]
-        while free and (best := max([gate, *map(switched, free)], key=score)) is not gate:
+        while free and gain(best := max(map(switched, free), key=gain)) > 0:
             gate = best
         return gate
+
+
+def at_least(values: Sequence[float], errors: float) -> float:
+    """Their mean, less so many standard errors."""
+    return fmean(values) - errors * pstdev(values) / math.sqrt(len(values))

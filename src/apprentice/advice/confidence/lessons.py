@@ -29,11 +29,13 @@ class Lessons:
     ):
         self.player, self.advisor, self.tasks, self.version = player, advisor, tasks, version
 
-    def add_to(self, episodes: Sequence[Episode], key: object) -> None:
-        """A group's first scored episode gets the advice, and each may get a lesson to train on."""
+    def add_to(self, episodes: Sequence[Episode], key: object, worth_asking: float) -> None:
+        """Advise each group whose mean outcome is below `worth_asking`.
+
+        Its first scored episode gets the advice, and each may get a lesson to train on.
+        """
         recipe, groups = self.player.recipe, by_group(e for e in episodes if e.outcome is not None)
         room = math.ceil(_SHARE_CREDITED * len(groups)) * recipe.reflection
-        worth_asking = 1 - recipe.advice_cost
         groups = [g for g in groups if fmean(e.outcome or 0.0 for e in g) < worth_asking]
         writers: list[tuple[Episode, Task, TaskId | None]] = []
         for group, task in zip(groups, self._briefed([g[0].task_id for g in groups]), strict=True):

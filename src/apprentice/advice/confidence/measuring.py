@@ -4,16 +4,15 @@ Each task is worked without help, once with the memory and once without. It is t
 expert at one of its drafts, which measures the expert and fills the memory for the tasks after it.
 """
 
-import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import fmean, pstdev
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from apprentice.advice.briefing import NAME, varied
-from apprentice.advice.confidence.calibration import Calibration, Trial
+from apprentice.advice.confidence.calibration import Calibration, Trial, at_least
 from apprentice.advice.confidence.fitting import Case, fit
 from apprentice.advice.experts import from_dataset
 from apprentice.advice.gate import Gate
@@ -158,6 +157,6 @@ def _reuse(trials: Sequence[Trial], expert: float) -> float:
     It makes the agent ask more, so a standard error is taken off.
     """
     gains = [trial.outcome - trial.outcome_without_memory for trial in trials]
-    prevented = fmean(gains) - pstdev(gains) / math.sqrt(len(gains))
+    prevented = at_least(gains, errors=1)
     put_right = expert - fmean(trial.outcome for trial in trials)
     return max(0.0, prevented) / max(put_right, 1 / len(trials))

@@ -7,7 +7,6 @@ effects. Once the expert has the task, they see that role's later drafts too, at
 from collections.abc import Collection
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 from apprentice.advice.briefing import Briefing
@@ -30,6 +29,7 @@ class DraftingPolicy(AdvisedPolicy):
         super().__init__(inner, briefing)
         self._ask_before, self._drafts = ask_before, 0
         self._advised_role: str | None = None
+        self._has_declined = False
 
     async def _reply(
         self, messages: list[Message], shown: list[Message], tools: Tools, options: dict[str, Any]
@@ -58,7 +58,7 @@ class DraftingPolicy(AdvisedPolicy):
         actions = self.episode.actions
         so_far = actions[: 1 + next(n for n, step in enumerate(actions) if step is reply.step)]
         kind = kind_of(len(so_far) == 1, role, tool)
-        signs = signs_of(so_far, messages, briefing.recalled)
+        signs = signs_of(so_far, messages, briefing.recalled, is_answer=tool == ANSWER)
         reply.step.draft = draft = Draft(kind, signs, briefing.gate.confidence.of(kind, signs))
         if not self._asks(kind, draft.confidence, role):
             return reply
@@ -68,14 +68,14 @@ class DraftingPolicy(AdvisedPolicy):
             draft.is_replaced = True
             return await self._take_advice(question, shown, tools, reply.step)
         except Declined:
-            draft.is_replaced, self.briefing = False, replace(briefing, is_away=True)
-            # The expert has seen the call and has not approved it, so it is not made.
+            draft.is_replaced = False
+            # The expert has not approved the call, so it is not made.
             return Advice(CANNOT_ACT).as_reply(reply.step, tools, 0) if reply.calls else reply
 
     def _asks(self, kind: str, confidence: float, role: str) -> bool:
         gate, number = self.briefing.gate, self._drafts
         self._drafts += 1
-        if not gate or self.briefing.is_away:
+        if not gate:
             return False
         if self._advised_role is None and gate.opens(kind, confidence, number):
             self._advised_role = role
@@ -105,7 +105,13 @@ class DraftingPolicy(AdvisedPolicy):
     ) -> Reply:
         asked = self.episode.consultations
         record = Consultation(0.0 if asked else self.briefing.cost, step.role)
-        advice = await self._consult(question, record)
+        if self._has_declined:
+            raise Declined
+        try:
+            advice = await self._consult(question, record)
+        except Declined:
+            self._has_declined = True
+            raise
         reply = advice.as_reply(step, tools, len(asked))
         # The model's own prompt goes on with the right answer, as a demonstration's does.
         said = deepcopy([*self.as_shown(shown, schemas(tools)), reply.message])

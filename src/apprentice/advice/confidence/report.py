@@ -82,8 +82,7 @@ def _in_words(calibration: Calibration, cost: float, report: dict[str, Any]) -> 
     if not count:
         said = "No tasks were held out to calibrate on, so the agent trusts its own probabilities."
     elif way == "when unsure":
-        bar = calibration.expert - cost + report["worth"]
-        said = f"The agent asks when its confidence is below about {bar:.2f}."
+        said = f"The agent asks when its confidence is below about {calibration.bar(cost):.2f}."
     else:
         said = (
             f"At a cost of {cost:g} the agent {way} asks, since on {count} calibration tasks "

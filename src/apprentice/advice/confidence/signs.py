@@ -19,7 +19,7 @@ _SHORT = 3
 
 
 def signs_of(
-    steps: Sequence[Step], messages: Sequence[Message], recalled: Recalled
+    steps: Sequence[Step], messages: Sequence[Message], recalled: Recalled, is_answer: bool
 ) -> dict[str, float]:
     """`steps` end with the draft, which replies to `messages`."""
     draft, said = steps[-1], folded(steps[-1].text)
@@ -30,7 +30,7 @@ def signs_of(
         **_of_memory(said, recalled),
         "length": math.log1p(len(draft.action_ids)) / 2,
         "steps": math.log(len(steps)),
-        "unfinished": draft.cut_off or bool(draft.called) or not said,
+        "unfinished": draft.cut_off or (is_answer and (bool(draft.called) or not said)),
         "malformed": any(step.malformed for step in steps),
         "after an error": any(result.startswith("Error") for result in results[-1:]),
         "quotes a result": bool(said) and any(said in folded(result) for result in results),

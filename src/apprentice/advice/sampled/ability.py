@@ -5,7 +5,6 @@ asking in its place with weight 1 - cost. The best fit then finds asking likelie
 exactly when that answer's chance of being right is below 1 - cost, which is when asking pays.
 """
 
-import random
 from collections.abc import Callable, Iterator, Sequence
 
 from apprentice.advice import demonstrating
@@ -14,7 +13,6 @@ from apprentice.advice.briefing import NAME, varied
 from apprentice.advice.policy import charge_for_advice
 from apprentice.advice.sampled.policy import SamplingPolicy
 from apprentice.agents.ability import Demonstration, Sign, briefing_of
-from apprentice.core.seeds import seed_for
 from apprentice.episode import Episode
 from apprentice.rollouts.player import Player
 from apprentice.training.sources.demonstrator import solve, weighted
@@ -34,11 +32,11 @@ class SampledAsking(Advising):
             if (cost := briefing_of(task, NAME).cost) < 1:
                 asks = (demonstrating.step_of(player.chat, t) for t in turns if t.uses_turn)
                 episode.steps += [weighted(ask, 1 - cost) for ask in asks]
-        chance = random.Random(seed_for(self.recipe.seed, "demonstrated advice", key)).random
-        demonstrating.add_advice(player, self.advisor, shown, chance)
+        chance = demonstrating.chances(self.recipe.seed, key)
+        demonstrating.add_advice(player, self.advisor, shown, chance, share=0.5, one_lesson_in=1)
         # Show answering alone, without which the never-ask baseline would be unfairly weak.
         some = [one for one in shown if chance() < _SHARE_WITH_EXPERT_AWAY]
-        alone = solve(player, [varied(one.task, is_away=True, recalled=()) for one in some])
+        alone = solve(player, [varied(one.task, is_away=True, recalled=[]) for one in some])
         for one, other in zip(some, alone, strict=True):
             one.episode.steps += other.episode.steps if other.episode.error is None else []
 

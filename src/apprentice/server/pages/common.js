@@ -50,3 +50,5 @@ export function turn({ role, text, reasoning, calls = [] }, ...more) {
 }
 
 addEventListener("unhandledrejection", (event) => complain(event.reason));
+
+export const GREY = "#8a93a0";

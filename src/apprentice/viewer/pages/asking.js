@@ -1,6 +1,7 @@
 // The charts of a run whose agent asks by its confidence. Each is a title, traces and an x axis.
 
-const GREY = "#8a93a0";
+import { GREY } from "./common.js";
+
 const column = (rows, key) => rows.map((row) => row[key]);
 const reference = (name, x, y, dash) => ({ name, x, y, mode: "lines", line: { color: GREY, width: 1.2, dash } });
 

@@ -1,11 +1,10 @@
 import { askingPlots } from "./asking.js";
-import { el, find, words } from "./common.js";
+import { GREY, el, find, words } from "./common.js";
 import { baselines, scores, sentence } from "./scores.js";
 
 const COLOURS = ["#3b6fe0", "#e0803b", "#2a9d78", "#b45bc7", "#d14d5f", "#8a8f3c", "#3ba7c7"];
 const colourOf = (place) => COLOURS[place % COLOURS.length];
 const BASELINE_DASHES = ["dash", "dot"];
-const GREY = "#8a93a0";
 const cards = new Map();
 
 const pick = (...names) => (row) => Object.fromEntries(names.map((name) => [name, row[name]]));
