@@ -89,5 +89,5 @@ def trainer(recipe):
         (ability,) = real.player.abilities
         ability.begin(splits.train)
         rollouts = Rollouts(real.player, real.sync, splits.train)
-        shown = partial(demonstrations, real.player, splits.train, rollouts.draw)
+        shown = partial(demonstrations, real.player, splits, rollouts.draw)
         yield SimpleNamespace(rollouts=rollouts, advisor=ability.advisor, demonstrations=shown)

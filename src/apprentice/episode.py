@@ -189,6 +189,13 @@ class Episode:
         return next(reversed(self.actions), None)
 
     @property
+    def answer(self) -> str:
+        """The last reply, which is the expert's if they gave it."""
+        if self.consultations and (last := self.consultations[-1]).is_final:
+            return last.answer or ""
+        return self.last_action.text if self.last_action else ""
+
+    @property
     def outcome_before_costs(self) -> float:
         """What the grader gave, before the agent paid for its questions."""
         return round((self.outcome or 0.0) + sum(asked.cost for asked in self.consultations), 12)

@@ -58,8 +58,7 @@ def train(recipe: Recipe, out: Path) -> Run:
         needs_extra("wandb", "wandb", "wandb_project")
     is_resumed = (run := Run(out)).info_file.exists() and bool(Run.open(out).checkpoints())
     recipe = recipe.of_run(out if is_resumed else None)
-    if is_resumed and "asking" not in recipe.model_fields_set:  # a stored run keeps its way
-        recipe = recipe.with_settings(asking=Run.open(out).info["settings"]["asking"])
+    recipe = _asking_as_before(recipe, out if is_resumed else recipe.start_from)
     splits, sides = split_tasks(recipe)
     info = describe(recipe, out, splits)
     check_destination(out, info)
@@ -88,6 +87,15 @@ def train(recipe: Recipe, out: Path) -> Run:
             log.warning(caution)
         check_destination(out, info)  # another process may have written while the model loaded
         return trainer.train(run, RunDescription(info, sides, shared))
+
+
+def _asking_as_before(recipe: Recipe, earlier: str | Path | None) -> Recipe:
+    """A model that was trained to ask in one way goes on in it, unless the recipe names one."""
+    if earlier and "asking" not in recipe.model_fields_set:
+        settings = Run.open(earlier).info["settings"]
+        if recipe.expert and settings["asking"] == "sampled":
+            return recipe.with_settings(asking="sampled")
+    return recipe
 
 
 @contextmanager
@@ -159,6 +167,7 @@ def service_for(
 ) -> Iterator[Service]:
     """`expert` is `inbox`, `terminal`, or `recipe` for the one that the agent was trained with."""
     from apprentice.advice import memories
+    from apprentice.advice.ability import Advising
     from apprentice.serving.journal import Journal
     from apprentice.serving.service import Service
 
@@ -170,7 +179,9 @@ def service_for(
         closing(Journal(run.journal_file, recipe.secret_values())) as journal,
         without_model(recipe, recipe.splits_to_prepare(), run.template) as player,
     ):
-        load_checkpoint(player := with_model(player), folder)
+        update = load_checkpoint(player := with_model(player), folder)
+        for own in (own for own in player.abilities if isinstance(own, Advising)):
+            own.prepare_to_serve(update, asks_a_person=expert != "recipe")
         memory = memories.for_serving(recipe, folder, run.served_memory_file)
         chosen = {"inbox": None, "terminal": "terminal", "recipe": recipe.expert}[expert]
         yield Service(run, player, memory, journal, chosen, records, shares_all)

@@ -11,7 +11,7 @@ from apprentice.advice.confidence.budget import Budget
 from apprentice.advice.confidence.calibration import Calibration, Trial
 from apprentice.advice.confidence.fitting import Case, fit
 from apprentice.advice.confidence.report import calibration_error, reliability
-from apprentice.advice.gate import ANSWER, Confidence, kind_of
+from apprentice.advice.gate import ANSWER, REPEATS, Confidence, kind_of
 from apprentice.episode import Draft
 
 KIND = kind_of(True, "agent", ANSWER)
@@ -28,7 +28,7 @@ def calibrated(own, **fields):
 
 
 def test_a_calibrated_agent_scores_the_better_of_its_draft_and_asking():
-    calibration = calibrated(own := trials(0.9, 0.5))
+    calibration = calibrated(own := trials(0.9, 0.5) * 2)
     way, gate = calibration.choose(0.3)
     assert way == "when unsure"
     assert calibration.prospect(gate, 0.3, own) == pytest.approx((0.8, 0.5))
@@ -40,13 +40,13 @@ def test_a_calibrated_agent_scores_the_better_of_its_draft_and_asking():
 def test_the_threshold_is_the_experts_outcome_less_the_cost_plus_the_worth(
     expert, reuse, threshold
 ):
-    _, gate = calibrated(trials(1.0, 0.1), expert=expert, reuse=reuse).choose(0.3)
+    _, gate = calibrated(trials(0.99, 0.1), expert=expert, reuse=reuse).choose(0.3)
     assert gate.threshold(KIND) == pytest.approx(threshold)
 
 
 @pytest.mark.parametrize(("right", "way"), [(0.2, "always"), (0.9, "never")])
 def test_a_confidence_that_tells_nothing_gives_way_to_the_better_trivial_policy(right, way):
-    own = [trial._replace(drafts=[(KIND, k)]) for k in (0.1, 0.99) for trial in trials(right)]
+    own = [trial._replace(drafts=[(KIND, k)]) for k in (0.1, 0.99) for trial in trials(right) * 2]
     chosen, gate = calibrated(own).choose(0.3)
     assert chosen == way
     assert [gate.opens(KIND, k, 0) for k in (0.1, 0.99)] == [way == "always"] * 2
@@ -55,9 +55,29 @@ def test_a_confidence_that_tells_nothing_gives_way_to_the_better_trivial_policy(
 def test_a_few_lucky_drafts_do_not_stop_it_from_asking_about_their_kind():
     rare = kind_of(False, "agent", ANSWER)
     lucky = [Trial([(rare, 0.6)], outcome, outcome) for outcome in (1, 1, 1, 0)]
-    own = [*trials(0.9, 0.5), *lucky]
+    own = [*trials(0.9, 0.5) * 2, *lucky]
     _, gate = Calibration(confidence=Confidence({KIND: {}, rare: {}}), trials=own).choose(0.3)
     assert gate.opens(rare, 0.1, 0)
+
+
+def test_a_handful_of_right_drafts_does_not_stop_it_from_asking():
+    assert calibrated(trials(1.0)[:4]).choose(0.3)[1].opens(KIND, 0.01, 0)
+
+
+def test_asking_gets_no_credit_for_answers_that_it_would_not_have_stored():
+    """The drafts are all sure, so nothing is asked, and the memory stays empty."""
+    own = [Trial([(KIND, 0.9)], float(n < 32), float(n < 16)) for n in range(40)]
+    assert calibrated(own).choose(0.3)[0] == "always"
+
+
+def test_an_agent_that_always_asks_does_not_ask_the_same_question_twice():
+    way, gate = calibrated(trials(0.1) * 4).choose(0.3)
+    fresh, repeated = (gate.confidence.of(KIND, signs) for signs in ({}, {REPEATS: 1}))
+    assert (way, gate.opens(KIND, fresh, 0), gate.opens(KIND, repeated, 0)) == (
+        "always",
+        True,
+        False,
+    )
 
 
 def test_never_asking_is_judged_without_the_memory_that_asking_filled():

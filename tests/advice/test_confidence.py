@@ -1,5 +1,6 @@
 """Asking by confidence, through whole runs of an agent whose replies are scripted."""
 
+import json
 import random
 import re
 from functools import partial
@@ -238,6 +239,55 @@ def test_an_agent_that_insists_on_a_declined_call_does_not_get_to_make_it(confid
     assert (len(seen), paid) == (1, [])
 
 
+def test_once_the_expert_has_the_task_they_see_the_calls_of_every_role(confident, monkeypatch):
+    seen = []
+
+    def refund(euros: int): ...
+
+    async def team(policy, task):
+        await policy.act([{"role": "user", "content": "Plan."}], role="planner")
+        await policy.act([{"role": "user", "content": "Pay."}], tools=[refund], role="clerk")
+        return 0.0
+
+    call = '<call>refund {"euros": 1}'
+    advised.reply_with(monkeypatch, lambda text, _: Sure(call if "Pay." in text else "hm", 0.1))
+    recipe = confident(env=None, agent=team, expert=lambda q: seen.append(q.draft) or "no")
+    recipe = recipe.with_settings(tasks=quiz(1), eval_tasks=quiz(1, 5))
+    with launch.evaluator_for(recipe, splits := recipe.split_tasks()) as player:
+        calibrate(player, [], 0)
+        (episode,) = evaluate(player, splits.evaluation, 0)
+    assert (seen, episode.answer) == (["hm", 'refund {"euros": 1}'], "no")
+
+
+def test_an_expert_who_knows_only_the_final_answer_is_asked_only_for_that(confident, monkeypatch):
+    async def pipeline(policy, task):
+        for step in ("Plan.", "Check."):
+            json.loads((await policy.act([{"role": "user", "content": step}])).text)
+        return float((await policy.act([{"role": "user", "content": "Say."}])).text == "right")
+
+    advised.reply_with(monkeypatch, lambda *_: Sure("{}", 0.5))
+    recipe = confident(env=None, agent=pipeline, calibration_limit=60, eval_limit=5)
+    episodes = evaluate_recipe(recipe, {}).episodes
+    assert [[s.is_replaced for s in e.steps] for e in episodes] == [[False, False, True]] * 5
+
+
+def test_calibration_is_not_on_what_was_imitated_from_a_file(confident, caplog):
+    turns = [(("user", f"Please: {t['question']}"), ("assistant", "right")) for t in quiz(40)]
+    records = [{"messages": [{"role": r, "content": c} for r, c in own]} for own in turns]
+    with advised.trainer(recipe := confident(tasks=quiz(40), demonstrations=records)) as trainer:
+        imitated = {number_in(prompt(step)) for (step,) in trainer.demonstrations()}
+    assert imitated == {task.id for task in recipe.split_tasks().train}
+    assert "10 demonstrations are left out" in caplog.text
+
+
+def test_a_model_that_was_trained_to_call_the_expert_goes_on_doing_so(make, asking, out, tmp_path):
+    first = make(tasks=quiz(4), eval_tasks=quiz(1, 9), memory=False, updates=0)
+    apprentice.train(first, out)
+    given = {name: getattr(first, name) for name in first.model_fields_set - {"asking"}}
+    run = apprentice.train(apprentice.Recipe(**given, start_from=str(out)), tmp_path / "next")
+    assert run.info["settings"]["asking"] == "sampled"
+
+
 def test_a_tool_that_is_never_called_is_pointed_out(confident, monkeypatch, caplog):
     advised.reply_with(monkeypatch, clerk)
     evaluate_recipe(confident(env=Shop, expert=supervisor, ask_before=["refund", "refnud"]), {})
@@ -254,7 +304,7 @@ def test_a_tool_that_is_never_called_is_pointed_out(confident, monkeypatch, capl
 )
 def test_an_agent_that_reaches_a_limit_can_still_ask(confident, monkeypatch, reply, limits):
     def env(task):
-        look = Tool(lambda: "seen", "look", idempotent=True)
+        look = Tool(lambda: "seen", "look", read_only=True)
         return ToolEnv(task["question"], [look], outcome=lambda answer: float(answer == "right"))
 
     advised.reply_with(monkeypatch, lambda *_: reply)
@@ -338,3 +388,14 @@ def test_demonstrations_can_be_matched_only_by_copying(make):
                 assert step.text in ("lobby", "attic")
                 ignored.add(line[2])
     assert len(copied) > 30 and len(ignored) > 10
+
+
+def test_the_labels_of_a_classifier_are_learned_and_not_made_up(make):
+    stream = [{"question": f"red hat {n}", "answer": ["spam", "ham"][n % 2]} for n in range(80)]
+    sizes = {"reflection": False, "memory_similarity": -1, "tasks_per_update": 16}
+    recipe = make(
+        asking="confidence", tasks=stream, demonstrator=lambda task: [task["answer"]], **sizes
+    )
+    with advised.trainer(recipe) as trainer:
+        steps = [step for (step,) in trainer.demonstrations()]
+    assert {step.text for step in steps} == {"spam", "ham"} and "Earlier (" in prompt(steps[-1])

@@ -106,6 +106,29 @@ def test_a_call_waits_for_the_expert_and_is_made_once_if_approved(drafter, ledge
         assert (content(caller.result()), ledger.read_text()) == ("It is on its way.", "7")
 
 
+def test_one_approval_makes_one_call_even_if_the_request_was_sent_twice(drafter, ledger):
+    with served(drafter) as (url, _), ThreadPoolExecutor() as pool:
+        callers = [pool.submit(ask, url, "money back", user="ann") for _ in range(2)]
+        first, second = eventually(lambda: len(cards := questions(url)) == 2 and cards)
+        answer(url, first, first["draft"])
+        answer(url, second, "Only once.")
+        answer(url, eventually(lambda: questions(url))[0], "Done.")
+        assert {content(caller.result()) for caller in callers} == {"Only once.", "Done."}
+    assert ledger.read_text() == "7"
+
+
+def test_a_call_that_needs_approval_is_not_made_when_the_budget_is_spent(drafter, ledger):
+    with served(drafter, advice_budget=0.2) as (url, _):
+        assert content(ask(url, "money back")).startswith("I am sorry")
+    assert ledger.read_text() == ""
+
+
+def test_it_says_when_the_confidence_was_measured_with_other_settings(drafter, caplog):
+    for settings, count in (({"advice_cost": 0.1}, 0), ({"memory_similarity": 0.9}, 1)):
+        with served(drafter, **settings):
+            assert caplog.text.count("calibrated with other settings") == count
+
+
 @pytest.mark.parametrize(("said", "reply"), [("No.", "No."), (None, "I am sorry, but I cannot do")])
 def test_a_call_that_is_not_approved_is_not_made(drafter, ledger, said, reply):
     with served(drafter) as (url, _):
@@ -132,7 +155,10 @@ def test_a_callers_temperature_does_not_change_the_confidence(train):
         seen.append(question.confidence)
         return "told"
 
-    with served(run, options={"expert": "recipe"}, expert=expert) as (url, _):
+    with served(run, options={"expert": "recipe"}, expert=expert, eval_temperature=0.002) as (
+        url,
+        _,
+    ):
         for temperature in (0, 0.002):
             ask(url, "blue", temperature=temperature, max_tokens=1)
-    assert seen[1] == pytest.approx(seen[0], rel=1e-2)
+    assert seen[1] == pytest.approx(seen[0], rel=1e-2) and seen[0] < 0.01

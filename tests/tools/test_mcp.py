@@ -104,6 +104,7 @@ def test_a_call_that_lost_its_connection_is_sent_again_only_if_annotated_as_safe
     monkeypatch.setattr("apprentice.agents.calling.RETRY_DELAYS", (0,))
     with MCPClient([sys.executable, "-c", ORDERS]) as client:
         marks = {tool.name: tool.idempotent for tool in client.tools()}
+        assert [tool.name for tool in client.tools() if tool.read_only] == ["shop.read"]
         for name, runs in (("shop.order", "x"), ("shop.set", "xx")):
             assert "cannot be reached" in play_call(client, name, log=str(tmp_path / name)).error
             assert (tmp_path / name).read_text() == runs

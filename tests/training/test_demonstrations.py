@@ -16,7 +16,7 @@ from apprentice.launch import abilities_of
 from apprentice.rollouts.agent_loop import AgentLoop
 from apprentice.rollouts.context_length import Context
 from apprentice.rollouts.player import Player
-from apprentice.tasks import Task
+from apprentice.tasks import Splits, Task
 from apprentice.training.sources.demonstrations import demonstrations
 
 THINK, IM = ("<think>", "</think>"), ("<|im_end|>", "<|im_start|>")
@@ -52,7 +52,7 @@ def imitated(chat=scripted.CHAT, **settings):
     with closing(AgentLoop(recipe)) as agents:
         context = Context.of(recipe, 4000 + recipe.max_turn_tokens)
         player = Player(recipe, chat, agents, context, abilities_of(recipe))
-        return demonstrations(player, TASKS, lambda count: TASKS[:count])
+        return demonstrations(player, Splits(TASKS, [], [], []), lambda count: TASKS[:count])
 
 
 def record(content="Bond", reply=None, **fields):

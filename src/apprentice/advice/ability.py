@@ -1,6 +1,7 @@
 """The memory as an ability, which is all that the loop sees. Each way of asking extends it."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -37,6 +38,7 @@ class Advising(Ability):
         self.is_sequential = recipe.memory
         self.advisor = Advisor(recipe, [], None)
         self._checkpoint: Path | None = None
+        self._demonstrated = Counter[str]()
 
     @cached_property
     def expert(self) -> Expert | None:
@@ -53,6 +55,9 @@ class Advising(Ability):
     ) -> Briefing:
         """For a served request, at the cost and within the budget that the operator has set."""
         return replace(briefing, cost=cost)
+
+    def prepare_to_serve(self, version: int, asks_a_person: bool) -> None:
+        """Once the checkpoint of that update is loaded."""
 
     def _with_expert(self, briefing: Briefing) -> Briefing:
         return replace(briefing, expert=briefing.expert or self.expert)
@@ -121,7 +126,7 @@ class Advising(Ability):
 
     def demonstrate(self, player: Player, shown: Sequence[Demonstration], key: int) -> None:
         if self.recipe.memory:
-            vary_recalled_answers(player, shown, key)
+            vary_recalled_answers(player, shown, key, self._demonstrated)
 
     def report(self, player: Player, tasks: Sequence[Task], version: int) -> dict[str, Any]:
         if not self.recipe.expert:

@@ -40,10 +40,13 @@ class Briefing:
     """The expert takes every turn, and the model drafts nothing."""
     asked: dict[str, asyncio.Future[Advice]] = field(default_factory=dict, compare=False)
 
-    async def advice(self, question: Question) -> Advice:
-        """The episodes of a group that ask about the same conversation trouble the expert once."""
+    async def advice(self, question: Question, number: int) -> Advice:
+        """The episodes of a group that ask about the same conversation trouble the expert once.
+
+        `number` counts an episode's own questions, since an approval holds for only one call.
+        """
         assert self.expert is not None
-        if (key := digest(question.messages)) not in self.asked:
+        if (key := digest(question.messages, number * bool(question.calls))) not in self.asked:
             self.asked[key] = asyncio.ensure_future(consult(self.expert, deepcopy(question)))
         try:
             return await asyncio.shield(asking := self.asked[key])

@@ -7,6 +7,7 @@ An answer to another question gets such words too, so that they are no sign that
 import random
 import re
 import string
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -22,22 +23,29 @@ from apprentice.core.text import message_text
 from apprentice.episode import Step
 from apprentice.rollouts.player import Player
 from apprentice.rollouts.scripts import demonstrating
+from apprentice.settings import Settings
 from apprentice.tasks import Task
 from apprentice.training.sources.demonstrator import weighted
 
 _SHARE_VARIED = 0.7
 _MOST_WORDS_CHANGED = 3
+_FEWEST_LABELLED, _SHARE_OF_A_LABEL = 3, 0.1
 _WORD = re.compile(r"\w+")
 _VERDICTS = {"yes", "no", "true", "false", "none"}
 """Two questions have the same one of these by chance, and not because they are the same."""
 
 
-def vary_recalled_answers(player: Player, shown: Sequence[Demonstration], key: int) -> None:
+def vary_recalled_answers(
+    player: Player, shown: Sequence[Demonstration], key: int, seen: Counter[str]
+) -> None:
+    """`seen` counts the demonstrated replies, from one call to the next."""
+    seen.update(folded(one.episode.answer) for one in shown)
+    labels = _VERDICTS | _labels(player.recipe, seen)
     numbers = random.Random(seed_for(player.recipe.seed, "copying", key))
     pieces = _pieces(player.chat.template.tokenizer)
     changed: list[tuple[Demonstration, Task, str]] = []
     for one in shown:
-        if not (words := _free_words(one)) or numbers.random() >= _SHARE_VARIED:
+        if not (words := _free_words(one, labels)) or numbers.random() >= _SHARE_VARIED:
             continue
         chosen = numbers.sample(words, min(len(words), _MOST_WORDS_CHANGED))
         swap = partial(_swapped, {word: _made_up(word, pieces, numbers) for word in chosen})
@@ -64,7 +72,18 @@ def vary_recalled_answers(player: Player, shown: Sequence[Demonstration], key: i
             one.episode.steps[:count] = map(weighted, episode.steps[:count])
 
 
-def _free_words(one: Demonstration) -> list[str]:
+def _labels(settings: Settings, seen: Counter[str]) -> set[str]:
+    """The words of answers that many questions have, as in classifying. These are to be learned.
+
+    Where streams or scopes have answers of their own, even a common one is to be copied.
+    """
+    if settings.stream_field or settings.memory_scope:
+        return set()
+    least = max(_FEWEST_LABELLED, _SHARE_OF_A_LABEL * seen.total())
+    return _words([answer for answer, count in seen.items() if count >= least])
+
+
+def _free_words(one: Demonstration, labels: set[str]) -> list[str]:
     """Those of the recalled answers that can change while the demonstration stays right."""
     if one.episode.error or not (last := one.episode.last_action) or last.called:
         return []
@@ -73,7 +92,7 @@ def _free_words(one: Demonstration) -> list[str]:
     fixed = [line for line in lines if ALIKE not in line]
     if not any(set() < _words([answer]) <= _words([last.text]) for answer in answers):
         fixed.append(last.text)
-    return sorted(_words(answers) - _words(fixed) - _VERDICTS)
+    return sorted(_words(answers) - _words(fixed) - labels)
 
 
 def _words(texts: Sequence[str]) -> set[str]:

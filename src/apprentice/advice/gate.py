@@ -9,14 +9,18 @@ Signs = Mapping[str, float]
 
 ANSWER = "(answer)"
 """No tool can have this name."""
+REPEATS = "repeats an answer"
+"""The draft is the expert's own answer to this very question."""
+_PLACES_TOLD_APART = 4
 PRIOR: Signs = {"odds": 1.0, "after an error": -3.0, "unfinished": -3.0}
 """The model's own probability, unless something went wrong. Calibration may see too few such cases
 to learn from, and a model that was shown only successes is as sure as ever after one."""
 
 
-def kind_of(is_first: bool, role: str, tool: str) -> str:
+def kind_of(is_first_step: bool, role: str, tool: str, earlier_drafts: int = 0) -> str:
     """Drafts of one kind share their weights, and what the expert makes of the task from there."""
-    return f"{'first' if is_first else 'later'} {role} {tool}"
+    number = f"+{min(earlier_drafts, _PLACES_TOLD_APART)}" if earlier_drafts else ""
+    return f"{'first' if is_first_step else 'later'}{number} {role} {tool}"
 
 
 def tool_of(kind: str) -> str:
@@ -34,6 +38,8 @@ class Confidence:
 
     def of(self, kind: str, signs: Signs) -> float:
         weights = self.weights.get(kind, PRIOR)
+        if REPEATS in signs and REPEATS not in weights:  # no question came twice in calibration
+            return self.highest
         odds = sum(value * weights.get(name, 0.0) for name, value in signs.items())
         return self.lowest + (self.highest - self.lowest) * (1 + math.tanh(odds / 2)) / 2
 
@@ -53,7 +59,9 @@ class Gate:
     def threshold(self, kind: str) -> float:
         return self.thresholds.get(kind, self.thresholds.get(tool_of(kind), -math.inf))
 
-    def opens(self, kind: str, confidence: float, number: int) -> bool:
+    def opens(self, kind: str, confidence: float, number: int, is_urgent: bool = False) -> bool:
         if self.forced_at is not None:
             return number == self.forced_at
-        return confidence < self.threshold(kind) and (not self.permits or self.permits(confidence))
+        if confidence >= self.threshold(kind):
+            return False
+        return not self.permits or self.permits(-math.inf if is_urgent else confidence)

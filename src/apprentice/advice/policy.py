@@ -65,7 +65,7 @@ class AdvisedPolicy(PolicyWrapper):
         # Recorded first, so that an agent that swallows the expert's failure still goes unscored.
         self.episode.consultations.append(record)
         try:
-            advice = await self.briefing.advice(question)
+            advice = await self.briefing.advice(question, len(self.episode.consultations))
         except Declined:
             self.episode.consultations = [c for c in self.episode.consultations if c.answer]
             raise

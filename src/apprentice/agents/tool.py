@@ -24,9 +24,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _parse_docstring = lru_cache(maxsize=256)(docstring_parser.parse)
 
 
-def idempotent(function: _Function) -> _Function:
-    """Marks a function or method as safe to run twice, in every `Tool` that is made of it."""
-    function.idempotent = True  # type: ignore[attr-defined]
+def read_only(function: _Function) -> _Function:
+    """Marks a function or method as free of side effects, in every `Tool` that is made of it."""
+    function.read_only = True  # type: ignore[attr-defined]
     return function
 
 
@@ -37,7 +37,8 @@ class Tool:
         function: What a `functools.partial` has bound, the model neither sees nor sets.
         parameters: A JSON schema of the arguments, in place of the function's signature.
         idempotent: Whether it is safe to run again after an `InfrastructureError`. By default
-            only Apprentice's own read-only tools are.
+            only read-only tools are.
+        read_only: Whether it changes nothing, so that an expert need never approve a call.
     """
 
     def __init__(
@@ -48,9 +49,11 @@ class Tool:
         *,
         parameters: Mapping[str, Any] | None = None,
         idempotent: bool | None = None,
+        read_only: bool = False,
     ):
         self.function, self.name = function, _name(function, name)
-        self.idempotent = _own(function, "idempotent") is True if idempotent is None else idempotent
+        self.read_only = read_only or _own(function, "read_only") is True
+        self.idempotent = self.read_only if idempotent is None else idempotent
         docstring = _parse_docstring(inspect.getdoc(_owner(function, "__doc__")) or "")
         notes = {parameter.arg_name: parameter.description for parameter in docstring.params}
         try:

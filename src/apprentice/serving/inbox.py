@@ -85,12 +85,14 @@ class InboxExpert:
         asking = replace(self.about, task=dict(question.task), messages=question.messages)
         acts = bool(question.calls)
         asking = replace(asking, draft=question.draft, confidence=question.confidence, acts=acts)
-        # An approval holds only for the calls that the expert saw.
+        # An approval holds only for the calls that the expert saw, and for making them once.
         key = digest(asking.task, asking.messages, *[question.draft] * acts)
-        number = self.inbox.journal.ask(key, asking)
+        number = self.inbox.journal.ask(key, asking, self.inbox.held if acts else ())
         if not self._is_over:
             self._numbers.append(number)
             self.inbox.held[number] += 1
         advice = await self.inbox.wait_for(number)
         self._answered.append(number)
+        if acts and advice.answer.strip() == question.draft.strip():
+            self.inbox.journal.mark(number, delivered=True)
         return advice

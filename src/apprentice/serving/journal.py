@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -100,12 +100,13 @@ class Journal:
         with self._lock:
             self._db.close()
 
-    def ask(self, key: str, asking: Asking) -> int:
+    def ask(self, key: str, asking: Asking, taken: Collection[int] = ()) -> int:
         """The question's number. It is an earlier one only for its own caller, or once shared."""
         query = "SELECT id FROM questions WHERE key = ? AND NOT delivered AND NOT declined"
         own = asking.caller if is_known(asking.caller) else None
-        earlier = self._rows(f"{query} AND (shared OR caller = ?)", key, own)
-        return int(earlier[0][0]) if earlier else self._insert(key, asking)
+        found = self._rows(f"{query} AND (shared OR caller = ?)", key, own)
+        earlier = [int(number) for (number,) in found if number not in taken]
+        return earlier[0] if earlier else self._insert(key, asking)
 
     def dispute(self, reply_id: str, asking: Asking) -> None:
         """A second correction of one reply takes the place of the first."""

@@ -18,9 +18,12 @@ one is read again only when it has grown by this factor, or after this time."""
 
 
 def speaker_for(
-    player: Player, asked: ModelRequest, hear: Listener | None = None, is_judged: bool = False
+    player: Player,
+    asked: ModelRequest,
+    hear: Listener | None = None,
+    judged_at: float | None = None,
 ) -> Speaker:
-    """A reply that `is_judged` by its log-probs has those of an evaluation, at any temperature."""
+    """A reply whose log-probs decide on asking gets them at the temperature `judged_at`."""
     usual = player.recipe.eval_temperature
     temperature = usual if asked.temperature is None else asked.temperature
     temperature = temperature if temperature >= _COLDEST else 0.0
@@ -42,8 +45,8 @@ def speaker_for(
         longest = turn.steering.max_tokens or player.recipe.max_turn_tokens
         params = SamplingParams(longest, temperature, seed_for(seed, turn.index), top_p, on_token)
         step = await player.sample(turn, params)
-        if is_judged and (temperature or 1) != (usual or 1):
-            (step.logprobs,) = await player.backend.score([step], usual or 1)
+        if judged_at is not None and (temperature or 1) != (judged_at or 1):
+            (step.logprobs,) = await player.backend.score([step], judged_at or 1)
         return step
 
     return speak

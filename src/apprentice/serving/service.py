@@ -51,6 +51,8 @@ class Service:
         self.memory, self.journal, self.inbox = memory, journal, Inbox(journal)
         self.remembered = ServedMemory(memory, run.served_memory_file, shares_all)
         self.terms = Terms(player)
+        calibrated_at = run.info["settings"]["eval_temperature"]
+        self._judged_at = calibrated_at if self.recipe.calibrates else None
         self.names = [run.path.name, f"{run.path.name}-agent"]
         self._expert, self._records = expert, records
         seen = run.evaluation("before") if run.evaluation_file("before").exists() else []
@@ -132,7 +134,7 @@ class Service:
             raise ApiError(400, "The last message must be the user's.", param="messages")
         task = await self._task(question["content"], asked.task)
         agent = Deployed(self.recipe, earlier, self._fewest_attempts)
-        speak, learned = speaker_for(self.player, asked, is_judged=self.recipe.calibrates), False
+        speak, learned = speaker_for(self.player, asked, judged_at=self._judged_at), False
         fields = set(asked.task) - {self.recipe.stream_field, self.recipe.memory_scope}
         about = Asking({}, [], agent.tools, caller, follows_turns=bool(earlier))
         about = replace(about, has_own_fields=bool(fields))

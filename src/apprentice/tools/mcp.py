@@ -67,7 +67,8 @@ class MCPClient(AbstractContextManager["MCPClient"]):
 
     def _tool(self, listed: Any) -> Tool:
         hints = listed.annotations
-        is_idempotent = bool(hints and (hints.read_only_hint or hints.idempotent_hint))
+        only_reads = bool(hints and hints.read_only_hint)
+        is_idempotent = only_reads or bool(hints and hints.idempotent_hint)
 
         async def function(**arguments: Any) -> str:
             # A call that is sent only once must not be spent on a connection that died unnoticed.
@@ -77,7 +78,14 @@ class MCPClient(AbstractContextManager["MCPClient"]):
 
         name = "_".join(re.findall(NAME, listed.name))
         schema = listed.input_schema
-        return Tool(function, name, listed.description, parameters=schema, idempotent=is_idempotent)
+        return Tool(
+            function,
+            name,
+            listed.description,
+            parameters=schema,
+            idempotent=is_idempotent,
+            read_only=only_reads,
+        )
 
     async def _live(self) -> _Connection:
         """A connection on which the server has just answered. The protocol has no ping."""

@@ -19,7 +19,7 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from apprentice.agents.deadlines import in_turn
-from apprentice.agents.tool import idempotent
+from apprentice.agents.tool import read_only
 from apprentice.errors import InfrastructureError, UserError
 from apprentice.tools.compat import interpreter
 
@@ -97,7 +97,7 @@ class Sandbox:
         except InfrastructureError as error:
             raise UserError(f"{error} {_INSTALL} It needs user namespaces.") from None
 
-    @idempotent
+    @read_only
     def python(self, code: str) -> str:
         """Run Python and show what it prints."""
         ran = self.run(code)

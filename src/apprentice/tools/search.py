@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from apprentice.agents.tool import idempotent
+from apprentice.agents.tool import read_only
 from apprentice.tools.documents import Passage
 from apprentice.tools.indexes import Index
 from apprentice.tools.words import cut
@@ -36,7 +36,7 @@ class Searcher:
             ranked.sort(key=lambda passage: not passage.is_named_in(read))
         return ranked[: self.passages]
 
-    @idempotent
+    @read_only
     def search(self, query: str) -> str:
         """Search the documents."""
         found = self.find(query)

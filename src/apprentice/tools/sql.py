@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from apprentice.agents.tool import idempotent
+from apprentice.agents.tool import read_only
 from apprentice.chat.messages import shorten
 from apprentice.errors import InfrastructureError, UserError
 
@@ -54,7 +54,7 @@ class Database:
         with closing(self._connect()) as db:
             return "\n".join(statement for (statement,) in db.execute(query, ["sqlite_*"]))
 
-    @idempotent
+    @read_only
     def sql(self, query: str) -> str:
         """Run one SQLite SELECT."""
         try:

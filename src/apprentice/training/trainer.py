@@ -61,7 +61,7 @@ class Trainer:
                 self.sync.is_behind = True
 
     def imitation(self, rollouts: Rollouts, identity: object = None) -> Loop:
-        source = Demonstrations(self.player, self.splits.train, rollouts.draw, identity)
+        source = Demonstrations(self.player, self.splits, rollouts.draw, identity)
         return self._loop(Stage("imitation", "Imitating", len(source.batches), source, Imitation))
 
     def reinforcement(self, rollouts: Rollouts) -> Loop:

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,11 +26,16 @@ from apprentice.errors import UserError
 from apprentice.recipe import Recipe
 from apprentice.rollouts.player import Player
 from apprentice.runs.run import Run
+from apprentice.settings import Settings
+from apprentice.settings.declaration import Mark, marked
 from apprentice.tasks import Splits, Task
 from apprentice.tasks.streams import long_starts
 
 log = logging.getLogger(__name__)
 
+_NOT_SHAPING = {"advice_cost", "eval_limit", *marked(Settings, Mark.FREE | Mark.MODEL)}
+_SHAPING = {"ask_before"} | set(marked(Settings, Mark.PLAYED)) - _NOT_SHAPING
+"""The settings that a calibration depends on. A model's folder may move."""
 _SHARE_STORED = 0.8
 """Of the demonstrations. A full memory gives more of the cases in which what is recalled helps."""
 _ONE_LESSON_IN = 6
@@ -83,16 +89,32 @@ class ConfidentAsking(Advising):
 
     def calibrate(self, player: Player, tasks: Sequence[Task], version: int) -> bool:
         recipe, known = self.recipe, self.calibration
-        expert = recipe.expert if isinstance(recipe.expert, str) else None
-        memory = recipe.memory and (recipe.reflection, recipe.memory_entries, recipe.eval_memory)
-        conditions = digest(expert, memory, recipe.eval_temperature, recipe.ask_before)
-        if known and (known.update, known.conditions) == (version, conditions):
+        if known and (known.update, known.conditions) == (version, self._conditions):
             return False
         chosen = long_starts(tasks, recipe.stream_field, recipe.calibration_limit)
         measured = measure(player, chosen, version, self._asked) if chosen else Calibration()
-        self.calibration = replace(measured, update=version, conditions=conditions)
+        self.calibration = replace(measured, update=version, conditions=self._conditions)
         self._gate = None
         return True
+
+    @cached_property
+    def _conditions(self) -> str:
+        """All that shapes a draft or the expert's answer."""
+        settings = self.recipe.plain_settings()
+        own = sorted(settings.keys() - (Recipe.model_fields.keys() - _SHAPING))
+        return digest([(name, settings[name]) for name in own], self.recipe.origin.code_digest)
+
+    def prepare_to_serve(self, version: int, asks_a_person: bool) -> None:
+        if not (known := self.calibration):
+            return
+        if known.update != version:
+            message = "The confidence is that of update %d, and these are the weights of update %d."
+            log.warning(f"{message} Finish the run to calibrate it again.", known.update, version)
+        elif known.conditions != self._conditions:
+            log.warning(
+                "The confidence was calibrated with other settings or code, so it may be off."
+            )
+        self.calibration, self._gate = known.with_perfect_expert() if asks_a_person else known, None
 
     def begin(self, tasks: Sequence[Task]) -> None:
         super().begin(tasks)

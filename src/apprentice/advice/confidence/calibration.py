@@ -8,7 +8,7 @@ is w = cost * reuse / (1 + reuse).
 import math
 import operator
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Literal, NamedTuple, Self
@@ -20,6 +20,9 @@ from apprentice.core.files import atomically, explaining_damage
 
 FILE = "calibration.json"
 """In a checkpoint."""
+
+FEWEST_TRIALS = 30
+"""Fewer cannot show that a trivial policy is the better one."""
 
 Way = Literal["when unsure", "always", "never"]
 
@@ -66,6 +69,12 @@ class Calibration:
         with atomically(checkpoint / FILE) as partial:
             partial.write_bytes(TypeAdapter(type(self)).dump_json(self))
 
+    def with_perfect_expert(self) -> Self:
+        """They still cannot undo the harm that was done before they took over."""
+        better = self.confidence.highest - self.expert
+        by_kind = {kind: outcome + better for kind, outcome in self.expert_from.items()}
+        return replace(self, expert=self.confidence.highest, expert_from=by_kind)
+
     def worth(self, cost: float) -> float:
         return cost * self.reuse / (1 + self.reuse)
 
@@ -76,17 +85,21 @@ class Calibration:
     def choose(self, cost: float, ask_before: Collection[str] = ()) -> tuple[Way, Gate]:
         """Asking when unsure, unless a trivial policy did at least as well on the trials."""
         unsure = self._when_unsure(cost, ask_before)
-        if not self.trials:
+        if len(self.trials) < FEWEST_TRIALS:
             return "when unsure", unsure
         # These tools are asked about in any case.
         named = {key: bar for key, bar in unsure.thresholds.items() if tool_of(key) in ask_before}
-        at_the_end = dict.fromkeys([ANSWER, *ask_before], math.inf)
-        at_once = dict.fromkeys([*at_the_end, *self.confidence.weights], math.inf)
+        at_the_end = dict.fromkeys([ANSWER, *ask_before], certain := self.confidence.highest)
+        at_once = dict.fromkeys([*at_the_end, *self.confidence.weights], certain)
         always = [Gate(self.confidence, bars) for bars in (at_the_end, at_once)]
         options: list[tuple[float, Way, Gate]] = [
             (self.never_asking(self.trials), "never", Gate(self.confidence, named)),
             *((self.prospect(gate, cost, self.trials).score, "always", gate) for gate in always),
-            (self.prospect(unsure, cost, self.trials).score, "when unsure", unsure),
+            (
+                self.prospect(unsure, cost, self.trials).score - self._unearned(unsure),
+                "when unsure",
+                unsure,
+            ),
         ]
         _, way, gate = max(options, key=lambda option: round(option[0], 9))
         return way, gate
@@ -95,6 +108,13 @@ class Calibration:
         """What a gate would have made of these trials, if the expert did as well as usual."""
         asked = [trial.asks_at(gate) is not None for trial in trials]
         return Prospect(fmean(self._scores(gate, cost, trials)), fmean(asked))
+
+    def _unearned(self, gate: Gate) -> float:
+        """The trials' memory was told of every mistake, and this gate asks about only some."""
+        mistakes = [max(0.0, self.expert - trial.outcome) for trial in self.trials]
+        passed = [trial.asks_at(gate) is None for trial in self.trials]
+        gain = fmean(t.outcome - t.outcome_without_memory for t in self.trials)
+        return max(0.0, gain) * fmean(passed, mistakes) if any(mistakes) else 0.0
 
     def _scores(self, gate: Gate, cost: float, trials: Sequence[Trial]) -> list[float]:
         return [
@@ -132,7 +152,7 @@ class Calibration:
             return round(at_least(list(map(operator.sub, new, old)), errors=2), 9)
 
         free = [kind for kind in self.confidence.weights if tool_of(kind) not in ask_before]
-        while free and gain(best := max(map(switched, free), key=gain)) > 0:
+        while free and self.trials and gain(best := max(map(switched, free), key=gain)) > 0:
             gate = best
         return gate
 

@@ -116,8 +116,13 @@ def _play(player: Player, tasks: Sequence[Task], version: int, asked: Any) -> di
             on_batch=keep,
             replays=True,
         )
-    for own in zip(*played.values(), strict=True):
-        if episodes := list(filter(None, own)):
+    alone, forgetful, advised = (
+        list(filter(None, own)) for own in zip(*played.values(), strict=True)
+    )
+    # An agent may fail on the expert's words, which only shows that this is no place to ask.
+    advised = [one if one.outcome is None else replace(one, error=None) for one in advised]
+    for episodes in (alone, forgetful, advised):
+        if episodes:
             FailureWatch(recipe.max_unscored).check_evaluation(episodes)
     return played
 
@@ -158,5 +163,5 @@ def _reuse(trials: Sequence[Trial], expert: float) -> float:
     """
     gains = [trial.outcome - trial.outcome_without_memory for trial in trials]
     prevented = at_least(gains, errors=1)
-    put_right = expert - fmean(trial.outcome for trial in trials)
+    put_right = fmean(max(0.0, expert - trial.outcome) for trial in trials)
     return max(0.0, prevented) / max(put_right, 1 / len(trials))

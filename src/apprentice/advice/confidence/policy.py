@@ -1,7 +1,8 @@
 """A policy that drafts each reply, and hands the task to the expert if it is unsure of a draft.
 
 Nothing in its prompt speaks of the expert. A draft is an answer, or a call that may have side
-effects. Once the expert has the task, they see that role's later drafts too, at no further cost.
+effects. Once the expert has the task, they see that role's later answers and every role's later
+calls too, at no further cost.
 """
 
 from collections.abc import Collection
@@ -12,7 +13,7 @@ from typing import Any
 from apprentice.advice.briefing import Briefing
 from apprentice.advice.confidence.signs import signs_of
 from apprentice.advice.experts import Advice, Declined, Question
-from apprentice.advice.gate import ANSWER, kind_of
+from apprentice.advice.gate import ANSWER, kind_of, tool_of
 from apprentice.advice.policy import LESSON_REQUEST, AdvisedPolicy
 from apprentice.agents.policy import LimitReached, Policy, Reply, Tools
 from apprentice.agents.tool import Tool, schemas
@@ -44,7 +45,7 @@ class DraftingPolicy(AdvisedPolicy):
             reply = await super()._reply(messages, shown, tools, options)
         except LimitReached as limit:
             is_full = uses_turn and limit.ending is Ending.OUT_OF_CONTEXT
-            kind = kind_of(False, role, ANSWER)
+            kind = kind_of(False, role, ANSWER, self._drafts)
             if (
                 is_full
                 and briefing.gate
@@ -57,11 +58,13 @@ class DraftingPolicy(AdvisedPolicy):
             return reply
         actions = self.episode.actions
         so_far = actions[: 1 + next(n for n, step in enumerate(actions) if step is reply.step)]
-        kind = kind_of(len(so_far) == 1, role, tool)
+        kind = kind_of(len(so_far) == 1, role, tool, self._drafts)
         signs = signs_of(so_far, messages, briefing.recalled, is_answer=tool == ANSWER)
         reply.step.draft = draft = Draft(kind, signs, briefing.gate.confidence.of(kind, signs))
+        refusal = Advice(CANNOT_ACT).as_reply(reply.step, tools, 0)
         if not self._asks(kind, draft.confidence, role):
-            return reply
+            needs_approval = draft.confidence < briefing.gate.threshold(kind)
+            return refusal if needs_approval and tool in self._ask_before else reply
         drafted = Advice(reply.text.strip(), calls=reply.calls)
         question = Question(briefing.task, messages, drafted.text, draft.confidence, reply.calls)
         try:
@@ -70,16 +73,17 @@ class DraftingPolicy(AdvisedPolicy):
         except Declined:
             draft.is_replaced = False
             # The expert has not approved the call, so it is not made.
-            return Advice(CANNOT_ACT).as_reply(reply.step, tools, 0) if reply.calls else reply
+            return refusal if reply.calls else reply
 
     def _asks(self, kind: str, confidence: float, role: str) -> bool:
         gate, number = self.briefing.gate, self._drafts
         self._drafts += 1
         if not gate:
             return False
-        if self._advised_role is None and gate.opens(kind, confidence, number):
+        is_urgent, is_call = tool_of(kind) in self._ask_before, tool_of(kind) != ANSWER
+        if self._advised_role is None and gate.opens(kind, confidence, number, is_urgent):
             self._advised_role = role
-        return role == self._advised_role
+        return self._advised_role is not None and (is_call or role == self._advised_role)
 
     async def _without_draft(
         self, question: Question, shown: list[Message], tools: Tools, role: str
@@ -92,7 +96,7 @@ class DraftingPolicy(AdvisedPolicy):
 
     def _decides_on(self, reply: Reply, tools: Tools) -> str | None:
         """The tool that the reply would act with, `ANSWER`, or nothing for a mere lookup."""
-        safe = {tool.name for tool in tools if isinstance(tool, Tool) and tool.idempotent}
+        safe = {tool.name for tool in tools if isinstance(tool, Tool) and tool.read_only}
         called = [call.name for call in reply.calls if not call.error]
         named = [name for name in called if name in self._ask_before]
         # After the last turn it is too late to ask, whatever the agent was about to do.

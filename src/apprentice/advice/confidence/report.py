@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from apprentice.advice.confidence.calibration import Calibration, Trial
+from apprentice.advice.confidence.calibration import FEWEST_TRIALS, Calibration, Trial
 from apprentice.advice.confidence.measuring import drafts_of
 from apprentice.episode import Episode
 from apprentice.settings import Settings
@@ -83,6 +83,7 @@ def _in_words(calibration: Calibration, cost: float, report: dict[str, Any]) -> 
         said = "No tasks were held out to calibrate on, so the agent trusts its own probabilities."
     elif way == "when unsure":
         said = f"The agent asks when its confidence is below about {calibration.bar(cost):.2f}."
+        said += f" Only {count} tasks were held out to calibrate on." * (count < FEWEST_TRIALS)
     else:
         said = (
             f"At a cost of {cost:g} the agent {way} asks, since on {count} calibration tasks "

@@ -9,11 +9,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from apprentice.advice.briefing import Recalled
+from apprentice.advice.gate import REPEATS
 from apprentice.advice.memory import folded
 from apprentice.core.seeds import digest
+from apprentice.core.text import message_text
 from apprentice.episode import Message, Step
 
 _MOST_ODDS = 12.0
+_SAME_QUESTION = 0.999
 _SHORT = 3
 """In words. Answers such as "no" come up often enough to have a record of their own."""
 
@@ -28,6 +31,7 @@ def signs_of(
         "constant": 1.0,
         **_of_probabilities(steps),
         **_of_memory(said, recalled),
+        REPEATS: _repeats(said, messages, recalled),
         "length": math.log1p(len(draft.action_ids)) / 2,
         "steps": math.log(len(steps)),
         "unfinished": draft.cut_off or (is_answer and (bool(draft.called) or not said)),
@@ -64,6 +68,13 @@ def _of_memory(said: str, recalled: Recalled) -> dict[str, float]:
         signs[name] += 0.5
         signs[f"close {name}"] += max(0.0, alike - 0.7) * 5
     return signs
+
+
+def _repeats(said: str, messages: Sequence[Message], recalled: Recalled) -> bool:
+    """An encoder reads only the start of a long question, so the words are compared too."""
+    same = [e for e, alike in recalled if e.kind == "answer" and alike > _SAME_QUESTION]
+    given = [folded(entry.question) for entry in same if folded(entry.text) == said]
+    return any(question in folded(message_text(m)) for question in given for m in messages)
 
 
 def _log_odds(logprob: float) -> float:

@@ -3,7 +3,7 @@
 import logging
 import random
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -12,9 +12,11 @@ from apprentice.chat.format import ChatFormat
 from apprentice.chat.replies import demonstrated_ids
 from apprentice.chat.screen import Screen
 from apprentice.core.seeds import digest, seed_for
+from apprentice.core.text import message_text
 from apprentice.episode import Episode, Step, shared_length
 from apprentice.errors import UserError, first_line
 from apprentice.rollouts.player import Player
+from apprentice.tasks import Splits
 from apprentice.tasks.order import endless
 from apprentice.tasks.task import Task
 from apprentice.training.sources import demonstration_files
@@ -33,8 +35,8 @@ _LONG_OPENING = 48
 class Demonstrations(Source):
     """Its checkpoints serve only a run with the same examples and the same `identity`."""
 
-    def __init__(self, player: Player, tasks: Sequence[Task], draw: Draw, identity: object):
-        recipe, examples = player.recipe, demonstrations(player, tasks, draw)
+    def __init__(self, player: Player, splits: Splits, draw: Draw, identity: object):
+        recipe, examples = player.recipe, demonstrations(player, splits, draw)
         size, order = recipe.imitation_batch_size, random.Random(seed_for(recipe.seed, "imitation"))
         epochs = (in_order(examples, size // 2 or 1, order) for _ in range(recipe.imitation_epochs))
         starts = range(0, len(examples), size)
@@ -49,10 +51,12 @@ class Demonstrations(Source):
         return {"examples": self._key}
 
 
-def demonstrations(player: Player, tasks: Sequence[Task], draw: Draw) -> list[Example]:
+def demonstrations(player: Player, splits: Splits, draw: Draw) -> list[Example]:
     """Up to `imitation_examples` of them: the files' first, and then the demonstrator's."""
-    recipe = player.recipe
-    found = _from_files(player)
+    recipe, tasks = player.recipe, splits.train
+    found = _from_files(
+        player, _reserved(splits, recipe.question_field) if recipe.calibrates else []
+    )
     wanted = min(len(tasks), (recipe.imitation_examples or 2**31) - len(found))
     if recipe.demonstrator and wanted:
         if any(ability.is_sequential for ability in player.abilities):
@@ -87,9 +91,22 @@ def in_order(examples: list[Example], together: int, order: random.Random) -> li
     return [example for part in order.sample(parts, len(parts)) for example in part]
 
 
-def _from_files(player: Player) -> list[Example]:
+def _reserved(splits: Splits, field: str) -> list[str]:
+    """The questions that only calibration has. A model that had imitated them would seem sure."""
+    own, trained = (
+        {_spaced(task.data[field]) for task in tasks if task.data.get(field)}
+        for tasks in (splits.validation, splits.train)
+    )
+    return list(own - trained)
+
+
+def _spaced(text: object) -> str:
+    return f" {' '.join(str(text).casefold().split())} "
+
+
+def _from_files(player: Player, reserved: list[str]) -> list[Example]:
     """Up to `imitation_examples` of those that are not marked as bad."""
-    recipe, left_out = player.recipe, 0
+    recipe, left_out, held_out = player.recipe, 0, 0
     found: list[Example] = []
     screen, reported = Screen(recipe.secret_values()), set[tuple[str, str]]()
     for where, record in demonstration_files.records(recipe.demonstrations or []):
@@ -99,6 +116,9 @@ def _from_files(player: Player) -> list[Example]:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
             raise UserError(f"{where} cannot be imitated: {cause.rstrip('.')}.") from None
         screen.report(where, reported)
+        if reserved and _asks_any(record, reserved):
+            held_out += 1
+            continue
         found += [steps] if steps else []
         left_out += not steps
         if len(found) == recipe.imitation_examples:
@@ -106,7 +126,15 @@ def _from_files(player: Player) -> list[Example]:
     if left_out:
         message = "%d of %d demonstrations are left out, marked as bad by a weight, label or score."
         log.warning(message, left_out, left_out + len(found))
+    if held_out:
+        log.warning("%d demonstrations are left out, since calibration has their tasks.", held_out)
     return found
+
+
+def _asks_any(record: dict[str, Any], questions: list[str]) -> bool:
+    messages = demonstration_files.read(record)[0]
+    asked = _spaced(" ".join(message_text(m) for m in messages if m["role"] == "user"))
+    return any(question in asked for question in questions)
 
 
 def _from_conversation(
