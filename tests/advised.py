@@ -63,7 +63,7 @@ def reply_with(monkeypatch, choose):
         future = Future()
         ids += [] if cut_off else [tokenizer.eos_token_id]
         logprobs = [math.log(text.probability) / len(ids)] * len(ids) if type(text) is Sure else []
-        future.set_result(Step(prompt_ids, ids, logprobs, cut_off=cut_off))
+        future.set_result(Step(prompt_ids, ids, logprobs, cut_off=cut_off, version=self.version))
         return future
 
     monkeypatch.setattr("apprentice.engine.sampling.sampler.Sampler.submit", submit)

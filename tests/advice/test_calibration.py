@@ -81,7 +81,7 @@ def test_an_agent_that_always_asks_does_not_ask_the_same_question_twice():
 
 
 def test_never_asking_is_judged_without_the_memory_that_asking_filled():
-    own = [t._replace(outcome_without_memory=0.0) for t in trials(1.0, 1.0, 1.0, 0.0)]
+    own = [t._replace(outcome_without_memory=0.0) for t in trials(0.9, 0.9, 0.9, 0.0)]
     assert calibrated(own, reuse=3).choose(0.9)[0] == "when unsure"
 
 

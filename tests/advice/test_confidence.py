@@ -390,6 +390,18 @@ def test_demonstrations_can_be_matched_only_by_copying(make):
     assert len(copied) > 30 and len(ignored) > 10
 
 
+def test_copying_is_shown_though_no_question_comes_twice(make):
+    stream = advised.tasks(*(f"red hat {n}" for n in range(120)))
+    recipe = make(asking="confidence", tasks=stream, demonstrator=lambda task: [task["answer"]])
+    with advised.trainer(recipe) as trainer:
+        steps = [steps[0] for steps in trainer.demonstrations()]
+    copied = [step for step in steps if not step.text.startswith("secret")]
+    assert 5 < len(copied) < len(steps) / 2
+    for step in copied:
+        question = re.search(r"red hat \d+", prompt(step))[0]
+        assert f'(100% alike): {question} Answer: "{step.text}"' in prompt(step)
+
+
 def test_the_labels_of_a_classifier_are_learned_and_not_made_up(make):
     stream = [{"question": f"red hat {n}", "answer": ["spam", "ham"][n % 2]} for n in range(80)]
     sizes = {"reflection": False, "memory_similarity": -1, "tasks_per_update": 16}

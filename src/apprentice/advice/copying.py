@@ -13,8 +13,8 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from apprentice.advice.briefing import ALIKE, NAME, varied
-from apprentice.advice.memory import folded
+from apprentice.advice.briefing import ALIKE, NAME, Recalled, varied
+from apprentice.advice.memory import Entry, folded
 from apprentice.agents.ability import Demonstration, briefing_of
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.chat.messages import assistant_message
@@ -25,9 +25,11 @@ from apprentice.rollouts.player import Player
 from apprentice.rollouts.scripts import demonstrating
 from apprentice.settings import Settings
 from apprentice.tasks import Task
+from apprentice.tasks.streams import label
 from apprentice.training.sources.demonstrator import weighted
 
 _SHARE_VARIED = 0.7
+_SHARE_ASKED_AGAIN = 0.3
 _MOST_WORDS_CHANGED = 3
 _FEWEST_LABELLED, _SHARE_OF_A_LABEL = 3, 0.1
 _WORD = re.compile(r"\w+")
@@ -45,12 +47,13 @@ def vary_recalled_answers(
     pieces = _pieces(player.chat.template.tokenizer)
     changed: list[tuple[Demonstration, Task, str]] = []
     for one in shown:
+        if not _has_parts(player.recipe) and numbers.random() < _SHARE_ASKED_AGAIN:
+            one = _asked_again(one, player.recipe)
         if not (words := _free_words(one, labels)) or numbers.random() >= _SHARE_VARIED:
             continue
         chosen = numbers.sample(words, min(len(words), _MOST_WORDS_CHANGED))
         swap = partial(_swapped, {word: _made_up(word, pieces, numbers) for word in chosen})
-        recalled = briefing_of(one.task, NAME).recalled
-        others = [(replace(entry, text=swap(entry.text)), alike) for entry, alike in recalled]
+        others = [(replace(entry, text=swap(entry.text)), alike) for entry, alike in _recalled(one)]
         changed.append((one, varied(one.task, recalled=others), swap(one.episode.actions[-1].text)))
 
     def speaker(number: int) -> Speaker:
@@ -72,12 +75,32 @@ def vary_recalled_answers(
             one.episode.steps[:count] = map(weighted, episode.steps[:count])
 
 
+def _has_parts(settings: Settings) -> bool:
+    return bool(settings.stream_field or settings.memory_scope)
+
+
+def _asked_again(one: Demonstration, settings: Settings) -> Demonstration:
+    """A plain list of tasks seldom has a question twice, though callers will ask it twice."""
+    question, recalled = label(one.task, settings.question_field, ""), _recalled(one)
+    answers = [pair for pair in recalled if pair[0].kind == "answer"]
+    if any(entry.question == question for entry, _ in answers):
+        return one
+    own = (Entry("answer", question, one.episode.answer), 1.0)
+    recalled = [own, *answers[: settings.memory_entries - 1], *recalled[len(answers) :]]
+    return one._replace(task=varied(one.task, recalled=recalled))
+
+
+def _recalled(one: Demonstration) -> Recalled:
+    recalled: Recalled = briefing_of(one.task, NAME).recalled
+    return recalled
+
+
 def _labels(settings: Settings, seen: Counter[str]) -> set[str]:
     """The words of answers that many questions have, as in classifying. These are to be learned.
 
     Where streams or scopes have answers of their own, even a common one is to be copied.
     """
-    if settings.stream_field or settings.memory_scope:
+    if _has_parts(settings):
         return set()
     least = max(_FEWEST_LABELLED, _SHARE_OF_A_LABEL * seen.total())
     return _words([answer for answer, count in seen.items() if count >= least])
@@ -87,7 +110,7 @@ def _free_words(one: Demonstration, labels: set[str]) -> list[str]:
     """Those of the recalled answers that can change while the demonstration stays right."""
     if one.episode.error or not (last := one.episode.last_action) or last.called:
         return []
-    answers = [e.text for e, _ in briefing_of(one.task, NAME).recalled if e.kind == "answer"]
+    answers = [e.text for e, _ in _recalled(one) if e.kind == "answer"]
     lines = "\n".join(map(message_text, one.turns[-1].messages)).splitlines()
     fixed = [line for line in lines if ALIKE not in line]
     if not any(set() < _words([answer]) <= _words([last.text]) for answer in answers):
