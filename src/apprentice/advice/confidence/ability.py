@@ -34,7 +34,7 @@ from apprentice.tasks.streams import long_starts
 log = logging.getLogger(__name__)
 
 _NOT_SHAPING = {"advice_cost", "eval_limit", *marked(Settings, Mark.FREE | Mark.MODEL)}
-_SHAPING = {"ask_before"} | set(marked(Settings, Mark.PLAYED)) - _NOT_SHAPING
+_SHAPING = {"ask_before", "calibration_limit"} | set(marked(Settings, Mark.PLAYED)) - _NOT_SHAPING
 """The settings that a calibration depends on. A model's folder may move."""
 _SHARE_STORED = 0.8
 """Of the demonstrations. A full memory gives more of the cases in which what is recalled helps."""
