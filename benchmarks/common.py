@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import resource
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -61,3 +62,14 @@ def loop_for(recipe):
         else:
             trainer.player.backend.sampler.stop_ids = ()
         yield trainer.reinforcement(rollouts)
+
+
+@contextmanager
+def serving(run, *options):
+    """The base URL of `apprentice serve`, in a process of its own."""
+    serve = [sys.executable, "-m", "apprentice", "serve", run, "--port", "0", *options]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().split()[-1]
+        finally:
+            server.terminate()

@@ -6,13 +6,12 @@ The server gets a copy of the run, whose own memory stays as it is.
 import argparse
 import random
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
+from common import serving
 
 from apprentice import Run
 from apprentice.recipes.helpdesk import THINGS, WORDINGS, recipe
@@ -66,10 +65,5 @@ if __name__ == "__main__":
     print(f"Score: {run.summary['after']['outcome']:.3f}. Oracle: {oracle():.3f}.")
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copytree(run.path, f"{folder}/run", ignore=shutil.ignore_patterns("serving"))
-        serve = [sys.executable, "-m", "apprentice", "serve", copy, "--port", "0"]
-        with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                url = server.stdout.readline().split()[-1].removesuffix("/v1")
-                served(httpx2.Client(base_url=url, timeout=120))
-            finally:
-                server.terminate()
+        with serving(copy) as url:
+            served(httpx2.Client(base_url=url.removesuffix("/v1"), timeout=120))

@@ -3,10 +3,9 @@
 import argparse
 import asyncio
 import random
-import subprocess
-import sys
 import time
 
+from common import serving
 from openai import AsyncOpenAI
 
 TOPICS = """rivers bread chess volcanoes bees trains glass tides maps coffee owls bridges
@@ -48,10 +47,6 @@ async def compare(url):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", help="A run folder.")
-    serve = [sys.executable, "-m", "apprentice", "serve", parser.parse_args().run, "--port", "0"]
-    with subprocess.Popen([*serve, "--no-record"], stdout=subprocess.PIPE, text=True) as server:
-        try:
-            random.seed(0)
-            asyncio.run(compare(server.stdout.readline().split()[-1]))
-        finally:
-            server.terminate()
+    with serving(parser.parse_args().run, "--no-record") as url:
+        random.seed(0)
+        asyncio.run(compare(url))

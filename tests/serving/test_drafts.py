@@ -124,7 +124,8 @@ def test_a_call_that_needs_approval_is_not_made_when_the_budget_is_spent(drafter
 
 
 def test_it_says_when_the_confidence_was_measured_with_other_settings(drafter, caplog):
-    for settings, count in (({"advice_cost": 0.1}, 0), ({"memory_similarity": 0.9}, 1)):
+    changes = [{"advice_cost": 0.1}, {"memory_similarity": 0.9}, {"calibration_limit": 7}]
+    for count, settings in enumerate(changes):
         with served(drafter, **settings):
             assert caplog.text.count("calibrated with other settings") == count
 

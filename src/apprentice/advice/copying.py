@@ -14,12 +14,12 @@ from functools import lru_cache, partial
 from typing import Any
 
 from apprentice.advice.briefing import ALIKE, NAME, Recalled, varied
-from apprentice.advice.memory import Entry, folded
+from apprentice.advice.memory import Entry
 from apprentice.agents.ability import Demonstration, briefing_of
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.chat.messages import assistant_message
 from apprentice.core.seeds import seed_for
-from apprentice.core.text import message_text
+from apprentice.core.text import folded, message_text
 from apprentice.episode import Step
 from apprentice.rollouts.player import Player
 from apprentice.rollouts.scripts import demonstrating

@@ -15,6 +15,7 @@ from apprentice.advice.audiences import EVERYONE, UNREVIEWED
 from apprentice.advice.memory_format import SCHEMA, read_into
 from apprentice.advice.shelf import Shelf
 from apprentice.core.files import atomically
+from apprentice.core.text import folded
 from apprentice.errors import UserError, first_line
 from apprentice.models.encoder import Vectors, encode
 
@@ -250,10 +251,6 @@ class Memory:
 def _entry(row: tuple[object, ...]) -> Entry:
     entry = Entry(*row)  # type: ignore[arg-type]
     return replace(entry, corrected=bool(entry.corrected))
-
-
-def folded(text: str) -> str:
-    return " ".join(text.casefold().split())
 
 
 def same_numbers(first: str, second: str) -> bool:

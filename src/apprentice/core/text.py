@@ -23,6 +23,11 @@ def plain(text: str, style: str = "") -> Text:
     return Text(plain_text(text), style)
 
 
+def folded(text: str) -> str:
+    """For comparing, whatever the letter case and spacing."""
+    return " ".join(text.casefold().split())
+
+
 def message_text(message: Message) -> str:
     functions = (call["function"] for call in message.get("tool_calls") or [])
     calls = [f"{f['name']} {json.dumps(f['arguments'], ensure_ascii=False)}" for f in functions]

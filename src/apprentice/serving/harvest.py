@@ -12,10 +12,11 @@ from typing import Any
 from apprentice.advice.audiences import EVERYONE, NOBODY, is_known
 from apprentice.advice.briefing import recalled_line
 from apprentice.advice.confidence.policy import CANNOT_ACT
-from apprentice.advice.memory import Entry, Memory, folded
+from apprentice.advice.memory import Entry, Memory
 from apprentice.chat.messages import assistant_message
 from apprentice.core.files import atomically
 from apprentice.core.seeds import digest
+from apprentice.core.text import folded
 from apprentice.episode import Message
 from apprentice.errors import UserError
 from apprentice.runs.run import Run

@@ -13,9 +13,10 @@ from pydantic import TypeAdapter
 
 from apprentice.advice.audiences import NOBODY, UNREVIEWED, is_known, user_of
 from apprentice.advice.experts import Advice
-from apprentice.advice.memory import Entry, folded
+from apprentice.advice.memory import Entry
 from apprentice.chat.messages import ToolSchema
 from apprentice.core.redaction import redacted
+from apprentice.core.text import folded
 from apprentice.episode import Message
 from apprentice.errors import UserError, first_line
 from apprentice.serving.journal_format import bring_up_to_date, reply_fields

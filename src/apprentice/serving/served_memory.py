@@ -10,7 +10,8 @@ from apprentice.advice.advisor import Advisor
 from apprentice.advice.audiences import EVERYONE, NOBODY, UNREVIEWED
 from apprentice.advice.briefing import Briefing
 from apprentice.advice.experts import Advice, Expert
-from apprentice.advice.memory import Entry, Memory, folded, same_numbers
+from apprentice.advice.memory import Entry, Memory, same_numbers
+from apprentice.core.text import folded
 from apprentice.episode import Episode
 from apprentice.recipe import Recipe
 from apprentice.tasks import Task

@@ -12,11 +12,12 @@ from apprentice.advice.audiences import EVERYONE, UNREVIEWED, caller_named, is_k
 from apprentice.advice.briefing import NAME
 from apprentice.advice.demonstrating import asking
 from apprentice.advice.experts import Advice, Expert, chosen_expert
-from apprentice.advice.memory import Entry, Memory, folded
+from apprentice.advice.memory import Entry, Memory
 from apprentice.agents.ability import brief, with_briefing
 from apprentice.agents.calling import call
 from apprentice.agents.policy import Policy, Speaker, Turn
 from apprentice.chat.messages import assistant_message
+from apprentice.core.text import folded
 from apprentice.episode import Ending, Episode, Message, Step
 from apprentice.errors import StopRun, UserError
 from apprentice.recipe import Recipe

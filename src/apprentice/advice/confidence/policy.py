@@ -8,6 +8,7 @@ calls too, at no further cost.
 from collections.abc import Collection
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from apprentice.advice.briefing import Briefing
@@ -61,10 +62,10 @@ class DraftingPolicy(AdvisedPolicy):
         kind = kind_of(len(so_far) == 1, role, tool, self._drafts)
         signs = signs_of(so_far, messages, briefing.recalled, is_answer=tool == ANSWER)
         reply.step.draft = draft = Draft(kind, signs, briefing.gate.confidence.of(kind, signs))
-        refusal = Advice(CANNOT_ACT).as_reply(reply.step, tools, 0)
+        refusal = partial(Advice(CANNOT_ACT).as_reply, reply.step, tools, 0)
         if not self._asks(kind, draft.confidence, role):
             needs_approval = draft.confidence < briefing.gate.threshold(kind)
-            return refusal if needs_approval and tool in self._ask_before else reply
+            return refusal() if needs_approval and tool in self._ask_before else reply
         drafted = Advice(reply.text.strip(), calls=reply.calls)
         question = Question(briefing.task, messages, drafted.text, draft.confidence, reply.calls)
         try:
@@ -73,7 +74,7 @@ class DraftingPolicy(AdvisedPolicy):
         except Declined:
             draft.is_replaced = False
             # The expert has not approved the call, so it is not made.
-            return refusal if reply.calls else reply
+            return refusal() if reply.calls else reply
 
     def _asks(self, kind: str, confidence: float, role: str) -> bool:
         gate, number = self.briefing.gate, self._drafts

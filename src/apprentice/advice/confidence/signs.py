@@ -10,9 +10,8 @@ from collections.abc import Sequence
 
 from apprentice.advice.briefing import Recalled
 from apprentice.advice.gate import REPEATS
-from apprentice.advice.memory import folded
 from apprentice.core.seeds import digest
-from apprentice.core.text import message_text
+from apprentice.core.text import folded, message_text
 from apprentice.episode import Message, Step
 
 _MOST_ODDS = 12.0

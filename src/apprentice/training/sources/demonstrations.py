@@ -12,7 +12,7 @@ from apprentice.chat.format import ChatFormat
 from apprentice.chat.replies import demonstrated_ids
 from apprentice.chat.screen import Screen
 from apprentice.core.seeds import digest, seed_for
-from apprentice.core.text import message_text
+from apprentice.core.text import folded, message_text
 from apprentice.episode import Episode, Step, shared_length
 from apprentice.errors import UserError, first_line
 from apprentice.rollouts.player import Player
@@ -94,14 +94,10 @@ def in_order(examples: list[Example], together: int, order: random.Random) -> li
 def _reserved(splits: Splits, field: str) -> list[str]:
     """The questions that only calibration has. A model that had imitated them would seem sure."""
     own, trained = (
-        {_spaced(task.data[field]) for task in tasks if task.data.get(field)}
+        {folded(str(task.data[field])) for task in tasks if task.data.get(field)}
         for tasks in (splits.validation, splits.train)
     )
     return list(own - trained)
-
-
-def _spaced(text: object) -> str:
-    return f" {' '.join(str(text).casefold().split())} "
 
 
 def _from_files(player: Player, reserved: list[str]) -> list[Example]:
@@ -133,8 +129,8 @@ def _from_files(player: Player, reserved: list[str]) -> list[Example]:
 
 def _asks_any(record: dict[str, Any], questions: list[str]) -> bool:
     messages = demonstration_files.read(record)[0]
-    asked = _spaced(" ".join(message_text(m) for m in messages if m["role"] == "user"))
-    return any(question in asked for question in questions)
+    asked = folded(" ".join(message_text(m) for m in messages if m["role"] == "user"))
+    return any(f" {question} " in f" {asked} " for question in questions)
 
 
 def _from_conversation(
