@@ -146,3 +146,11 @@ def test_a_budget_is_spent_on_the_least_sure():
     budget, numbers = Budget(0.2), random.Random(0)
     asked = [k for _ in range(2000) if budget.for_request()(k := numbers.random())]
     assert 360 < len(asked) <= 400 and sum(asked) / len(asked) < 0.15
+
+
+@pytest.mark.parametrize(("right", "wrong", "expected"), [(8, 0, 1), (2, 6, 0.4)])
+def test_a_repeated_answer_is_judged_by_how_such_answers_did(right, wrong, expected):
+    """Not by its probability, which is low for words that are new to the model."""
+    draft = Draft(KIND, {REPEATS: 1, "odds": 9}, 0.5)
+    confidence, _ = fit([Case(draft, float(n < right), n % 5) for n in range(right + wrong)])
+    assert confidence.of(KIND, {REPEATS: 1, "odds": -9}) == expected

@@ -345,6 +345,27 @@ def test_advice_that_will_be_reused_is_worth_a_cost_that_one_task_would_not_pay(
     ]
 
 
+def test_a_copy_of_new_words_is_trusted_though_the_model_is_less_sure_of_it(make, monkeypatch, out):
+    def choose(text, _):
+        if not (recalled := re.search(r'Answer: "(.*?)"', text)):
+            return Sure("guess", 0.2)
+        return Sure(recalled[1], 0.9999 if recalled[1] == "lobby" else 0.2)
+
+    def offices(count, answer):
+        fields = {"answer": answer}
+        return [
+            fields | {"office": f"{answer}{n}", "question": f"red hat {wording}"}
+            for n in range(count)
+            for wording in range(3)
+        ]
+
+    advised.reply_with(monkeypatch, choose)
+    sides = {"tasks": offices(160, "lobby"), "eval_tasks": offices(4, "hangar")}
+    recipe = make(asking="confidence", stream_field="office", reflection=False, updates=0, **sides)
+    played = apprentice.train(recipe, out).evaluation("after")
+    assert sum(bool(episode.consultations) for episode in played) == 4
+
+
 def test_a_lesson_earns_the_outcome_of_a_later_task_that_is_shown_it(make, monkeypatch):
     def choose(text, seed):
         if "Write a short lesson" in text:
@@ -374,6 +395,7 @@ def test_demonstrations_can_be_matched_only_by_copying(make):
         stream_field="office",
         reflection=False,
         memory_similarity=-1,
+        max_turn_tokens=16,
         demonstrator=lambda task: [task["answer"]],
     )
     with advised.trainer(recipe) as trainer:
@@ -388,6 +410,7 @@ def test_demonstrations_can_be_matched_only_by_copying(make):
                 assert step.text in ("lobby", "attic")
                 ignored.add(line[2])
     assert len(copied) > 30 and len(ignored) > 10
+    assert max(len(step.action_ids) for step in steps) <= 16
 
 
 def test_copying_is_shown_though_no_question_comes_twice(make):

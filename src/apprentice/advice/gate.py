@@ -35,11 +35,13 @@ class Confidence:
     """Of a logistic regression for each kind of draft."""
     lowest: float = 0.0
     highest: float = 1.0
+    repeated: float = 1.0
+    """Of a draft that repeats an answer, which is as good however unlikely its words are."""
 
     def of(self, kind: str, signs: Signs) -> float:
+        if REPEATS in signs:
+            return self.repeated
         weights = self.weights.get(kind, PRIOR)
-        if REPEATS in signs and REPEATS not in weights:  # no question came twice in calibration
-            return self.highest
         odds = sum(value * weights.get(name, 0.0) for name, value in signs.items())
         return self.lowest + (self.highest - self.lowest) * (1 + math.tanh(odds / 2)) / 2
 

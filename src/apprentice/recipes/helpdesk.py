@@ -24,8 +24,8 @@ ANSWERS = {
     "keeper": "Anna Ben Clara David Emma Frank Grace Henry".split(),
 }
 NEW_ANSWERS = {
-    "place": "annex,boiler room,canteen,cloakroom,east wing,mezzanine,pantry,room 214".split(","),
-    "keeper": "Bartholomew,Chidi,Dr Okafor,Ingrid,Mei Ling,Priya,Quentin,Yusuf".split(","),
+    "place": "atrium,cellar,desk 31,foyer,laundry room,loading dock,north tower,vault".split(","),
+    "keeper": "Anneliese,Farouk,Hui Min,Kwame,Leopold,Ms Adeyemi,Saoirse,Tariq".split(","),
 }
 """For the held-out offices. Training never sees these words, so they can only be copied."""
 
@@ -55,7 +55,7 @@ recipe = Recipe(
     env=env,
     tasks=[task for number in range(200) for task in make_stream(f"train-{number}")],
     eval_tasks=[
-        task for number in range(12) for task in make_stream(f"eval-{number}", 20, NEW_ANSWERS)
+        task for number in range(12) for task in make_stream(f"test-{number}", 20, NEW_ANSWERS)
     ],
     expert="dataset",
     memory=True,

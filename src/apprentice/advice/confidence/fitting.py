@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from apprentice.advice.gate import PRIOR, Confidence
+from apprentice.advice.gate import PRIOR, REPEATS, Confidence
 from apprentice.episode import Draft
 
 Array = NDArray[np.float64]
@@ -19,6 +20,8 @@ _PENALTIES = (30.0, 3.0, 0.3)
 _CONSTANT_PENALTY = 0.05
 _FEWEST_CASES = 5
 """Of a sign, for it to get a weight."""
+_PRIOR_REPEATS = 2
+"""So many right ones are added to the repeated answers, which are trusted until they fail."""
 
 
 class Case(NamedTuple):
@@ -33,11 +36,15 @@ def fit(cases: Sequence[Case]) -> tuple[Confidence, list[float]]:
     lowest, highest = min([0.0, *outcomes]), max([1.0, *outcomes])
     places, weights, held_out = defaultdict(list), {}, np.zeros(len(cases))
     for place, case in enumerate(cases):
-        places[case.draft.kind].append(place)
+        places[REPEATS if REPEATS in case.draft.signs else case.draft.kind].append(place)
+    repeats = [outcomes[place] for place in places.pop(REPEATS, [])]
+    repeated = fmean([*repeats, *[highest] * _PRIOR_REPEATS])
     for kind, own in places.items():
         targets = (np.array(outcomes)[own] - lowest) / (highest - lowest)
         weights[kind], held_out[own] = _fit_kind([cases[place] for place in own], targets)
-    return Confidence(weights, lowest, highest), (lowest + (highest - lowest) * held_out).tolist()
+    held_out = lowest + (highest - lowest) * held_out
+    held_out[[REPEATS in case.draft.signs for case in cases]] = repeated
+    return Confidence(weights, lowest, highest, repeated), held_out.tolist()
 
 
 def _fit_kind(cases: Sequence[Case], targets: Array) -> tuple[dict[str, float], Array]:

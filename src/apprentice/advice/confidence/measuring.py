@@ -2,12 +2,16 @@
 
 Each task is worked without help, once with the memory and once without. It is then handed to the
 expert at one of its drafts, which measures the expert and fills the memory for the tasks after it.
+
+A model is less sure when it copies words that training never had, and these tasks may have none. So
+a draft that copies a recalled answer is made again, with made-up words in that answer.
 """
 
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import repeat
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -17,10 +21,12 @@ from apprentice.advice.confidence.fitting import Case, fit
 from apprentice.advice.experts import from_dataset
 from apprentice.advice.gate import Gate
 from apprentice.advice.memory import FROM_THE_START
+from apprentice.advice.respelling import Respelling, free_words, recalled_answers, words_of
 from apprentice.agents.ability import brief, briefing_of
 from apprentice.core.progress import Progress
 from apprentice.core.seeds import seed_for
-from apprentice.episode import Draft, Episode, TaskId
+from apprentice.core.text import folded
+from apprentice.episode import Draft, Episode, Step, TaskId
 from apprentice.evaluation.evaluate import batches_of, for_evaluation
 from apprentice.rollouts.failures import FailureWatch
 from apprentice.rollouts.player import Player
@@ -39,6 +45,8 @@ class Played(NamedTuple):
     forgetful: Episode
     """With no earlier advice recalled."""
     advised: Episode | None
+    copy_of_new_words: Draft | None
+    """As right or wrong as the draft of `alone`, since it copies the same answer."""
 
 
 def measure(player: Player, tasks: Sequence[Task], version: int, asked: Any) -> Calibration:
@@ -53,7 +61,12 @@ def measure(player: Player, tasks: Sequence[Task], version: int, asked: Any) -> 
         for id_, one in scored.items()
         for draft in drafts_of(one.alone)
     ]
-    confidence, held_out = fit(cases)
+    copies = [
+        Case(one.copy_of_new_words, one.alone.outcome_before_costs, folds[id_])
+        for id_, one in scored.items()
+        if one.copy_of_new_words
+    ]
+    confidence, held_out = fit([*cases, *copies])
     each = iter(held_out)
     trials = [
         Trial(
@@ -91,6 +104,12 @@ def _play(player: Player, tasks: Sequence[Task], version: int, asked: Any) -> di
             own = [varied(task, gate=Gate()) for task in brief(player.abilities, batch)]
             yield [*own, *filter(None, map(_without_advice, own))]
             alone, forgetful = last[: len(own)], {e.task_id: e for e in last}
+            copies: dict[TaskId, Draft] = {}
+            if respelt := [one for one in map(_respelt, repeat(player), own, alone) if one]:
+                yield [task for task, _ in respelt]
+                for (task, copy), episode in zip(respelt, last, strict=True):
+                    if (step := _sole_answer(episode)) and step.draft and folded(step.text) == copy:
+                        copies[task.id] = step.draft
             advised: list[Episode] = []
             if handed := list(filter(None, map(handed_over, own, alone))):
                 yield handed
@@ -100,7 +119,7 @@ def _play(player: Player, tasks: Sequence[Task], version: int, asked: Any) -> di
             helped = {episode.task_id: episode for episode in advised}
             for episode in alone:
                 id_ = episode.task_id
-                played[id_] = Played(episode, forgetful[id_], helped.get(id_))
+                played[id_] = Played(episode, forgetful[id_], helped.get(id_), copies.get(id_))
                 bar.advance()
 
     def keep(episodes: list[Episode]) -> None:
@@ -116,7 +135,7 @@ def _play(player: Player, tasks: Sequence[Task], version: int, asked: Any) -> di
             on_batch=keep,
             replays=True,
         )
-    alone, forgetful, advised = (
+    alone, forgetful, advised, _ = (
         list(filter(None, own)) for own in zip(*played.values(), strict=True)
     )
     # An agent may fail on the expert's words, which only shows that this is no place to ask.
@@ -132,6 +151,23 @@ def _without_advice(task: Task) -> Task | None:
     recalled = briefing_of(task, NAME).recalled
     given = [one for one in recalled if one[0].position == FROM_THE_START]
     return varied(task, recalled=given) if len(given) < len(recalled) else None
+
+
+def _respelt(player: Player, task: Task, alone: Episode) -> tuple[Task, str] | None:
+    """If it was answered by a copy: the task with new words recalled, and what to copy there."""
+    step = _sole_answer(alone)
+    if not step or folded(step.text) not in map(folded, recalled_answers(task)):
+        return None
+    if not (words := free_words(task, alone.messages[:-1]) & words_of([step.text])):
+        return None
+    numbers = random.Random(seed_for("new words", task.id))
+    new = Respelling(words, player.chat.template.tokenizer, numbers)
+    return new.of_recalled(task), folded(new.of(step.text))
+
+
+def _sole_answer(episode: Episode) -> Step | None:
+    steps = episode.actions
+    return steps[0] if len(steps) == 1 and not steps[0].called else None
 
 
 def _outcome(episode: Episode | None) -> float | None:
