@@ -395,7 +395,7 @@ def test_demonstrations_can_be_matched_only_by_copying(make):
         stream_field="office",
         reflection=False,
         memory_similarity=-1,
-        max_turn_tokens=16,
+        max_turn_tokens=8,
         demonstrator=lambda task: [task["answer"]],
     )
     with advised.trainer(recipe) as trainer:
@@ -410,7 +410,7 @@ def test_demonstrations_can_be_matched_only_by_copying(make):
                 assert step.text in ("lobby", "attic")
                 ignored.add(line[2])
     assert len(copied) > 30 and len(ignored) > 10
-    assert max(len(step.action_ids) for step in steps) <= 16
+    assert max(len(step.action_ids) for step in steps) <= 8
 
 
 def test_copying_is_shown_though_no_question_comes_twice(make):
