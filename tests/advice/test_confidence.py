@@ -339,6 +339,7 @@ def test_advice_that_will_be_reused_is_worth_a_cost_that_one_task_would_not_pay(
     assert after["outcome"] == pytest.approx(1 - 1.5 / 4)
     assert after["asking"]["worth"] == pytest.approx(1.5 * 3 / 4, abs=0.05)
     assert after["baselines"]["never_ask"]["outcome"] == 0
+    assert "always asks" in after["notes"][0] and "recalls and repeats" in after["notes"][0]
     assert [(one["outcome"], one["n"]) for one in after["asking"]["reliability"]] == [
         (0, 6),
         (1, 18),

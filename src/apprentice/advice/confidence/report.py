@@ -40,7 +40,7 @@ def asking_report(
         "reliability": bins,
         "curve": [_at_cost(calibration, settings, trials, one) for one in costs],
     }
-    return {"asking": report, "notes": [_in_words(calibration, cost, report)]}
+    return {"asking": report, "notes": [_in_words(calibration, settings, report)]}
 
 
 def reliability(
@@ -77,8 +77,8 @@ def _at_cost(
     }
 
 
-def _in_words(calibration: Calibration, cost: float, report: dict[str, Any]) -> str:
-    count, way = len(calibration.trials), report["asks"]
+def _in_words(calibration: Calibration, settings: Settings, report: dict[str, Any]) -> str:
+    count, way, cost = len(calibration.trials), report["asks"], settings.advice_cost
     if not count:
         said = "No tasks were held out to calibrate on, so the agent trusts its own probabilities."
     elif way == "when unsure":
@@ -89,6 +89,9 @@ def _in_words(calibration: Calibration, cost: float, report: dict[str, Any]) -> 
             f"At a cost of {cost:g} the agent {way} asks, since on {count} calibration tasks "
             "asking only when unsure did no better."
         )
+        confidence = calibration.confidence
+        if way == "always" and settings.memory and confidence.repeated == confidence.highest:
+            said += " The exception is a question whose answer it recalls and repeats."
     if (error := report["calibration_error"]) is None:
         return said
     return f"{said} Its confidence is off by {error:.3f} on average (expected calibration error)."
