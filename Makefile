@@ -36,6 +36,5 @@ docs: install
 
 # Needs uv. Torch pins its own CUDA libraries, which differ from build to build.
 lock:
-	echo 'torch==2.13.0' | uv pip compile pyproject.toml --all-extras --universal --quiet \
-		--python-version 3.11 --constraint - --no-annotate --no-header \
+	uv pip compile pyproject.toml --all-extras --universal --quiet --no-annotate --no-header \
 		| grep -Ev '^(nvidia|cuda|triton)' > requirements.lock

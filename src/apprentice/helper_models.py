@@ -9,7 +9,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from functools import cache, partial, wraps
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from apprentice.agents.calling import with_retries
 from apprentice.agents.deadlines import waiting
@@ -26,7 +26,6 @@ from apprentice.settings import Settings
 if TYPE_CHECKING:
     from apprentice.models.local import BackgroundBackend
 
-T = TypeVar("T")
 
 _TAGS = r"(?:seed:)?think|thinking|thought|reasoning"
 _REASONING_MARK = re.compile(
@@ -154,7 +153,7 @@ class LocalModel(HelperModel):
         chances = [{option: next(scores) for option in options} for _ in prompts]
         return [sorted(own, key=own.__getitem__, reverse=True)[:count] for own in chances]
 
-    def _batched(
+    def _batched[T](
         self, prompts: list[list[int]], request: Callable[[Backend], Coroutine[Any, Any, T]]
     ) -> T:
         if (longest := max(map(len, prompts))) > self._context:
@@ -195,7 +194,7 @@ def _loop(process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _result(request: Coroutine[Any, Any, T]) -> T:
+def _result[T](request: Coroutine[Any, Any, T]) -> T:
     with _starting:
         future = asyncio.run_coroutine_threadsafe(request, _loop(os.getpid()))
     try:

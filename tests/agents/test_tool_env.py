@@ -223,3 +223,25 @@ def test_a_tool_cannot_change_what_the_model_wrote_and_may_take_positions():
     played = play(['<call>lookup {"xs": [3, 1]}', "Paris"], lambda xs, /: xs.pop())
     assert results(played) == ["1"]
     assert "[3, 1]" in CHAT.template.decode(played.steps[1].prompt_ids)
+
+
+def test_types_that_only_a_type_checker_imports_need_not_exist():
+    def find(name: str) -> Record:  # noqa: F821
+        return f"{name} lives in Paris"
+
+    def outcome(answer: Answer, messages: list[Said]) -> bool:  # noqa: F821
+        return answer == "Paris" and len(messages) > 1
+
+    async def agent(policy, task):
+        await policy.act([{"role": "user", "content": "Where?"}], tools=[find])
+        return 1
+
+    assert play([CALL, "Paris"], tool=find, outcome=outcome).outcome == 1
+    assert episode(["Paris"], agent=agent).outcome == 1
+
+
+def test_an_argument_whose_type_does_not_exist_is_named():
+    def find(names: list[Name]): ...  # noqa: F821
+
+    with pytest.raises(UserError, match=r"the type of names cannot be read.*Name"):
+        Tool(find)

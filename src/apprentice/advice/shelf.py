@@ -29,7 +29,8 @@ class Shelf:
 
     def cosines(self, vectors: Vectors) -> Vectors:
         """A row for each vector. Many at once cost little more than one."""
-        return vectors @ self._vectors[: len(self._rows)].T
+        cosines: Vectors = vectors @ self._vectors[: len(self._rows)].T
+        return cosines
 
     def matches(
         self, cosines: Vectors, above: float, scope: str | None, before: float, audience: str

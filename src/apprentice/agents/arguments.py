@@ -3,6 +3,7 @@
 import inspect
 import json
 import sys
+from annotationlib import Format
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,6 +23,11 @@ from apprentice.errors import first_line
 _PREFIX = "argument_"
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, Parameter]:
+    """Its annotations may name types that only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
 class Signature:
     """A function's parameters, apart from those that a `functools.partial` has bound."""
 
@@ -31,7 +37,7 @@ class Signature:
             partials.append(function)
             function = function.func
         self.innermost = function
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(parameters_of(function).values())
         self.bound: set[str] = set()
         for layer in reversed(partials):
             filled = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL][: len(layer.args)]

@@ -11,12 +11,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from apprentice.agents import deadlines
 from apprentice.errors import GraderFailed, InfrastructureError, Refusal, UserError
-
-T = TypeVar("T")
 
 RETRY_DELAYS = (0.5, 2.0)
 """Seconds before each new attempt after an `InfrastructureError`."""
@@ -148,7 +146,7 @@ async def call_with_retries(function: Callable[..., Any], /, *args: Any, **kwarg
     return await with_retries(lambda: call_once(function, *args, **kwargs), RETRY_DELAYS)
 
 
-async def with_retries(attempt: Callable[[], Awaitable[T]], delays: Sequence[float | None]) -> T:
+async def with_retries[T](attempt: Callable[[], Awaitable[T]], delays: Sequence[float | None]) -> T:
     """After an outage it waits for the next delay, or for as long as the service asks.
 
     With a delay of None, it tries again only if the service has named a time.

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from apprentice.agents.calling import EndsEpisode
@@ -22,7 +22,6 @@ from apprentice.chat.steering import Steering
 from apprentice.core.seeds import digest
 from apprentice.episode import Ending, Episode, Message, Step
 
-T = TypeVar("T")
 Tools = Sequence[ToolLike | ToolSchema]
 
 _encoders = ThreadPoolExecutor(32, "encoder")
@@ -227,7 +226,7 @@ class PolicyWrapper(Policy):
         return self.inner.prompt_ids(*self.shown(self._normalized(messages), tools))
 
 
-async def without_stalling(encode: Callable[[], T], size: int) -> T:
+async def without_stalling[T](encode: Callable[[], T], size: int) -> T:
     """Many bytes are encoded on a thread, since all episodes and callers share the loop."""
     if size <= SMALL:
         return encode()

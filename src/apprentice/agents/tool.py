@@ -2,12 +2,13 @@
 
 import inspect
 import re
+from annotationlib import Format, get_annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import docstring_parser
 
@@ -19,12 +20,10 @@ from apprentice.chat.messages import ToolCall, ToolSchema, tool_schema
 from apprentice.core.redaction import redacted_error
 from apprentice.errors import InfrastructureError, StopRun, UserError
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
 _parse_docstring = lru_cache(maxsize=256)(docstring_parser.parse)
 
 
-def read_only(function: _Function) -> _Function:
+def read_only[Function: Callable[..., Any]](function: Function) -> Function:
     """Marks a function or method as free of side effects, in every `Tool` that is made of it."""
     function.read_only = True  # type: ignore[attr-defined]
     return function
@@ -113,7 +112,8 @@ class Toolbox:
         # A method can wrap what is no function, as `functools.cache` makes it do.
         if inspect.isfunction(own := getattr(function, "__func__", function)):
             inner = inspect.unwrap(own)
-            named = (getattr(inner, "__kwdefaults__", None) or {}, own.__annotations__, vars(own))
+            types = get_annotations(own, format=Format.FORWARDREF)
+            named = (getattr(inner, "__kwdefaults__", None) or {}, types, vars(own))
             parts = (own.__name__, own.__doc__, getattr(inner, "__defaults__", None))
             key = (*parts, *(pair for fields in named for pair in fields.items()))
             with suppress(TypeError):  # a default that can change, as a list can

@@ -1,11 +1,11 @@
 """The environment for a question, some tools and a grader."""
 
-import inspect
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from pprint import saferepr
 
+from apprentice.agents.arguments import parameters_of
 from apprentice.agents.calling import grade
 from apprentice.agents.env import Env, Transition
 from apprentice.agents.policy import Reply
@@ -98,7 +98,7 @@ class ToolEnv(Env):
         return self._keys[-1]
 
     async def _grade(self, answer: str) -> Outcome:
-        wants_messages = "messages" in inspect.signature(self.outcome).parameters
+        wants_messages = "messages" in parameters_of(self.outcome)
         extra = {"messages": self.messages} if wants_messages else {}
         outcome: Outcome = await grade(self.outcome, answer, **extra)
         return outcome

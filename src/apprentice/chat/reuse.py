@@ -14,11 +14,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress, count
 from operator import is_not
-from typing import Any, TypeVar
+from typing import Any
 
 from apprentice.episode import shared_length
-
-T = TypeVar("T")
 
 _loaded_once = lru_cache(maxsize=16)(pickle.loads)
 
@@ -73,7 +71,7 @@ def snapshot(message: object) -> object:
     return {key: of(key, value) for key, value in message.items()}
 
 
-def shared_copy(value: T) -> T:
+def shared_copy[T](value: T) -> T:
     """A deep copy that must not be changed, since all who copy the same value may get it."""
     try:
         copy: T = _loaded_once(pickle.dumps(value))

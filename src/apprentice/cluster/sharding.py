@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -22,15 +22,13 @@ from torch.distributed.tensor import DTensor
 from apprentice.engine.model import Model
 from apprentice.engine.team import Team
 
-T = TypeVar("T")
-
 
 class Ranks(Team):
     def __init__(self, sharded: Mapping[str, Any]):
         """`sharded` has the DTensor of each trainable weight."""
         self.rank, self.size, self._sharded = dist.get_rank(), dist.get_world_size(), sharded
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         values = [value] * self.size
         dist.all_gather_object(values, value)
         return values

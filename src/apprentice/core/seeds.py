@@ -3,9 +3,6 @@
 import hashlib
 import random
 from collections.abc import Sequence
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 def digest(*key: object) -> str:
@@ -16,5 +13,5 @@ def seed_for(*key: object) -> int:
     return int(digest(*key), 16) % 2**63
 
 
-def shuffled(items: Sequence[T], *key: object) -> list[T]:
+def shuffled[T](items: Sequence[T], *key: object) -> list[T]:
     return random.Random(seed_for(*key)).sample(items, len(items))

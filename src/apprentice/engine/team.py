@@ -2,12 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from safetensors.torch import load_file, save_file
 from torch import Tensor
-
-T = TypeVar("T")
 
 
 class Team:
@@ -15,7 +12,7 @@ class Team:
 
     rank, size = 0, 1
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         return [value]
 
     def add_up(self, tensor: Tensor) -> Tensor:

@@ -3,20 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
-from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 from apprentice.agents import deadlines
 from apprentice.agents.calling import call_with_retries
 from apprentice.agents.policy import LimitReached
 
-T = TypeVar("T")
-
 _borrowers: list[object] = []
 """For each loan from any pool, the deadline of the episode that has it."""
 
 
-class Pool(Generic[T]):
+class Pool[T]:
     """At most `size` exist. One that was out during an exception is closed, and made anew."""
 
     def __init__(

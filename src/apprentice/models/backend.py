@@ -3,14 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Iterable, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from apprentice.agents.policy import Turn
 from apprentice.engine.sampling.params import SamplingParams
 from apprentice.episode import Step
 from apprentice.errors import UserError
-
-T = TypeVar("T")
 
 
 class Backend(ABC):
@@ -37,7 +35,7 @@ class Backend(ABC):
     def work(self, until: Future[Any], earlier: Iterable[list[int]] = ()) -> None:
         """Use the calling thread while requests come. `earlier` replies help to guess new ones."""
 
-    async def guarding(self, callers: Awaitable[T]) -> T:
+    async def guarding[T](self, callers: Awaitable[T]) -> T:
         """Their result, unless the backend itself breaks down first."""
         return await callers
 

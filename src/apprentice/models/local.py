@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -20,8 +20,6 @@ from apprentice.engine.weights import loading
 from apprentice.episode import Step
 from apprentice.models.backend import Backend
 from apprentice.settings import Settings
-
-T = TypeVar("T")
 
 
 def load_model(
@@ -111,7 +109,7 @@ class BackgroundBackend(LocalBackend):
     def work(self, until: Future[Any], earlier: Iterable[list[int]] = ()) -> None:
         """Nothing is left for the calling thread."""
 
-    async def guarding(self, callers: Awaitable[T]) -> T:
+    async def guarding[T](self, callers: Awaitable[T]) -> T:
         work: asyncio.Future[Any] = asyncio.ensure_future(callers)
         try:
             await asyncio.wait([work, self._ended], return_when=FIRST_COMPLETED)

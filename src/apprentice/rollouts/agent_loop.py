@@ -12,13 +12,11 @@ import traceback
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from apprentice.agents.calling import Blocked, raise_in
 from apprentice.errors import UserError
 from apprentice.settings import Settings
-
-T = TypeVar("T")
 
 _CLEAN_UP_SECONDS = 10.0
 _TICK = 0.1
@@ -45,7 +43,7 @@ class AgentLoop:
         self._watchdog = threading.Thread(target=self._watch, daemon=True)
         self._watchdog.start()
 
-    def run(
+    def run[T](
         self,
         work: Coroutine[Any, Any, T],
         meanwhile: Callable[[Future[T]], None] = lambda until: None,
@@ -53,7 +51,7 @@ class AgentLoop:
         meanwhile(future := self.submit(work))
         return future.result()
 
-    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+    def submit[T](self, work: Coroutine[Any, Any, T]) -> Future[T]:
         self._results.add(future := asyncio.run_coroutine_threadsafe(work, self.loop))
         future.add_done_callback(self._results.discard)
         if self._failure:

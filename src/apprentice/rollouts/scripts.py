@@ -1,10 +1,10 @@
 """Speakers whose replies do not come from the model."""
 
-import inspect
 from collections.abc import Generator, Iterator, Sequence
 from copy import deepcopy
 from itertools import chain, repeat
 
+from apprentice.agents.arguments import parameters_of
 from apprentice.agents.calling import call
 from apprentice.agents.policy import Speaker, Turn
 from apprentice.chat.format import ChatFormat
@@ -37,7 +37,7 @@ def demonstrating(recipe: Recipe, chat: ChatFormat, task: Task) -> Speaker:
             if isinstance(replies, Generator):
                 return replies.send(messages)  # type: ignore[no-any-return]
             if replies is None:
-                wants_prompt = "messages" in inspect.signature(recipe.demonstrator).parameters
+                wants_prompt = "messages" in parameters_of(recipe.demonstrator)
                 extra = {"messages": messages} if wants_prompt else {}
                 script = recipe.demonstrator(deepcopy(task.data), **extra)
                 replies = iter([script] if isinstance(script, str) else script)

@@ -1,11 +1,9 @@
 """The fields that a run folder stores, in order. To change them is to make a new format."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from apprentice.episode import Consultation, Draft, Episode, Step
 from apprentice.tasks.splits import Sides
-
-T = TypeVar("T")
 
 STORED: dict[type, list[str]] = {
     Episode: """task_id steps outcome ending group messages metrics role_outcomes error error_type
@@ -19,11 +17,11 @@ STORED: dict[type, list[str]] = {
 }
 
 
-def to_record(kind: type[T], value: T) -> dict[str, Any]:
+def to_record[T](kind: type[T], value: T) -> dict[str, Any]:
     return {name: getattr(value, name) for name in STORED[kind]}
 
 
-def from_record(kind: type[T], record: dict[str, Any]) -> T:
+def from_record[T](kind: type[T], record: dict[str, Any]) -> T:
     if odd := record.keys() ^ STORED[kind]:
         raise ValueError(f"{kind.__name__} has missing or unknown fields: {sorted(odd)}")
     return kind(**record)

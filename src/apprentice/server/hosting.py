@@ -5,15 +5,13 @@ import ipaddress
 import socket
 from collections.abc import Coroutine
 from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from apprentice.errors import UserError
 from apprentice.server.web import api_key
-
-T = TypeVar("T")
 
 
 class Server:
@@ -57,6 +55,6 @@ class Server:
         self._socket.close()
 
 
-def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+def on_loop[T](loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
     """Run work on the agents' loop. Cancelling the future cancels it."""
     return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from starlette.applications import Starlette
@@ -22,7 +22,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from apprentice.errors import UserError
 
 Json = dict[str, Any]
-Body = TypeVar("Body", bound=BaseModel)
 
 MAX_REQUEST_BYTES = 4 * 2**20
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
@@ -65,7 +64,7 @@ async def body_of(request: Request) -> bytes:
     return bytes(body)
 
 
-def parsed(body: bytes, model: type[Body]) -> Body:
+def parsed[Body: BaseModel](body: bytes, model: type[Body]) -> Body:
     try:
         return model.model_validate_json(body)
     except ValidationError as error:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from apprentice.advice.advisor import Advisor
 from apprentice.advice.audiences import EVERYONE, NOBODY, UNREVIEWED
@@ -15,8 +15,6 @@ from apprentice.core.text import folded
 from apprentice.episode import Episode
 from apprentice.recipe import Recipe
 from apprentice.tasks import Task
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ class ServedMemory:
     async def share_unreviewed(self) -> int:
         return await self._change(Memory.share_unreviewed) if self._memory else 0
 
-    async def _change(self, change: Callable[[Memory], T]) -> T:
+    async def _change[T](self, change: Callable[[Memory], T]) -> T:
         def saving() -> T:
             assert self._memory is not None
             result = change(self._memory)
@@ -110,7 +108,7 @@ class ServedMemory:
 
         return await self._alone(saving)
 
-    async def _alone(self, work: Callable[[], T]) -> T:
+    async def _alone[T](self, work: Callable[[], T]) -> T:
         """One user at a time. A caller that leaves does not free it while its thread still runs."""
 
         async def use() -> T:

@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Flag, auto
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
-
-T = TypeVar("T")
 
 
 class Mark(Flag):
@@ -39,7 +37,7 @@ class Group(BaseModel):
     )
 
 
-def declared(settings: type[Group], kind: type[T]) -> list[tuple[str, T]]:
+def declared[T](settings: type[Group], kind: type[T]) -> list[tuple[str, T]]:
     """Each `Mark`, or each `Idle`, with the name of its setting."""
     fields = settings.model_fields.items()
     return [(name, it) for name, field in fields for it in field.metadata if isinstance(it, kind)]

@@ -150,7 +150,7 @@ def _shared_runs(pieces: list[Branch], starts: list[int]) -> tuple[list[_Part], 
     parts, rests, spans = [], list(pieces), [(0, len(pieces), 0)]
     while spans:
         first, end, done = spans.pop()
-        depth = in_common[first : end - 1].min(initial=len(pasts[first]))
+        depth = int(in_common[first : end - 1].min(initial=len(pasts[first])))
         queries = starts[end] - starts[first]
         saved = (depth - done) * (GATHER_COST * (end - first - 1) + queries // 8)
         if saved > 2 * CALL_COST + _MERGE_COST * queries:

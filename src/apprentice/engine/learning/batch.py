@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,8 +13,6 @@ from apprentice.engine.learning.trunk import Trunk
 from apprentice.engine.model import Model
 from apprentice.engine.tree import Piece, TokenTree, dealt, rows
 from apprentice.episode import Step
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -146,6 +143,6 @@ def _sequences(model: Model, steps: Sequence[Step]) -> tuple[list[list[int]], li
     return sequences, lengths
 
 
-def _in_step(model: Model, passes: list[T], idle: T) -> list[T]:
+def _in_step[T](model: Model, passes: list[T], idle: T) -> list[T]:
     """Ranks need each other's shards, so one that has fewer passes adds idle ones."""
     return passes + [idle] * (max(model.team.gather(len(passes))) - len(passes))
