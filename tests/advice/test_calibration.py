@@ -154,3 +154,9 @@ def test_a_repeated_answer_is_judged_by_how_such_answers_did(right, wrong, expec
     draft = Draft(KIND, {REPEATS: 1, "odds": 9}, 0.5)
     confidence, _ = fit([Case(draft, float(n < right), n % 5) for n in range(right + wrong)])
     assert confidence.of(KIND, {REPEATS: 1, "odds": -9}) == expected
+
+
+def test_a_repeated_answer_is_not_flattered_by_its_own_outcome():
+    draft = Draft(KIND, {REPEATS: 1}, 0.5)
+    _, held_out = fit([Case(draft, 0.0, 0), Case(draft, 0.0, 0), Case(draft, 1.0, 1)])
+    assert held_out == [1, 1, 0.5]

@@ -6,6 +6,7 @@ import re
 from functools import partial
 
 import advised
+import fake_openai
 import pytest
 import scripted
 from advised import Sure, prompt
@@ -346,25 +347,40 @@ def test_advice_that_will_be_reused_is_worth_a_cost_that_one_task_would_not_pay(
     ]
 
 
+def reworded(count, answer):
+    return [
+        {"office": f"{answer}{n}", "question": f"red hat {wording}", "answer": answer}
+        for n in range(count)
+        for wording in range(3)
+    ]
+
+
 def test_a_copy_of_new_words_is_trusted_though_the_model_is_less_sure_of_it(make, monkeypatch, out):
     def choose(text, _):
         if not (recalled := re.search(r'Answer: "(.*?)"', text)):
             return Sure("guess", 0.2)
         return Sure(recalled[1], 0.9999 if recalled[1] == "lobby" else 0.2)
 
-    def offices(count, answer):
-        fields = {"answer": answer}
-        return [
-            fields | {"office": f"{answer}{n}", "question": f"red hat {wording}"}
-            for n in range(count)
-            for wording in range(3)
-        ]
-
     advised.reply_with(monkeypatch, choose)
-    sides = {"tasks": offices(160, "lobby"), "eval_tasks": offices(4, "hangar")}
+    sides = {"tasks": reworded(160, "lobby"), "eval_tasks": reworded(4, "hangar")}
     recipe = make(asking="confidence", stream_field="office", reflection=False, updates=0, **sides)
     played = apprentice.train(recipe, out).evaluation("after")
     assert sum(bool(episode.consultations) for episode in played) == 4
+
+
+def test_a_hosted_model_that_copies_is_calibrated_without_a_tokenizer(make, monkeypatch):
+    def copy(requests):
+        shown = " ".join(message["content"] for message in requests[-1]["messages"])
+        recalled = re.search(r'Answer: "(.*?)"', shown)
+        return fake_openai.reply(recalled[1] if recalled else "guess")
+
+    sides = {"tasks": reworded(16, "lobby"), "eval_tasks": reworded(2, "hangar")}
+    recipe = make(asking="confidence", stream_field="office", reflection=False, **sides)
+    with fake_openai.serving(copy) as (url, _):
+        monkeypatch.setenv("OPENAI_BASE_URL", url)
+        monkeypatch.setenv("OPENAI_API_KEY", "unused")
+        score = evaluate_recipe(recipe.with_settings(model="openai:copier"), {}).score
+    assert score["outcome"] == pytest.approx(0.7)
 
 
 def test_a_lesson_earns_the_outcome_of_a_later_task_that_is_shown_it(make, monkeypatch):

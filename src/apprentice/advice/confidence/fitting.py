@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cache
 from statistics import fmean
 from typing import NamedTuple
 
@@ -37,14 +38,19 @@ def fit(cases: Sequence[Case]) -> tuple[Confidence, list[float]]:
     places, weights, held_out = defaultdict(list), {}, np.zeros(len(cases))
     for place, case in enumerate(cases):
         places[REPEATS if REPEATS in case.draft.signs else case.draft.kind].append(place)
-    repeats = [outcomes[place] for place in places.pop(REPEATS, [])]
-    repeated = fmean([*repeats, *[highest] * _PRIOR_REPEATS])
+    repeats = places.pop(REPEATS, [])
     for kind, own in places.items():
         targets = (np.array(outcomes)[own] - lowest) / (highest - lowest)
         weights[kind], held_out[own] = _fit_kind([cases[place] for place in own], targets)
     held_out = lowest + (highest - lowest) * held_out
-    held_out[[REPEATS in case.draft.signs for case in cases]] = repeated
-    return Confidence(weights, lowest, highest, repeated), held_out.tolist()
+
+    @cache
+    def repeated(without_fold: int | None) -> float:
+        own = [outcomes[place] for place in repeats if cases[place].fold != without_fold]
+        return fmean([*own, *[highest] * _PRIOR_REPEATS])
+
+    held_out[repeats] = [repeated(cases[place].fold) for place in repeats]
+    return Confidence(weights, lowest, highest, repeated(None)), held_out.tolist()
 
 
 def _fit_kind(cases: Sequence[Case], targets: Array) -> tuple[dict[str, float], Array]:

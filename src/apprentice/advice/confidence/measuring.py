@@ -19,7 +19,7 @@ from apprentice.advice.briefing import NAME, varied
 from apprentice.advice.confidence.calibration import Calibration, Trial, at_least
 from apprentice.advice.confidence.fitting import Case, fit
 from apprentice.advice.experts import from_dataset
-from apprentice.advice.gate import Gate
+from apprentice.advice.gate import REPEATS, Gate
 from apprentice.advice.memory import FROM_THE_START
 from apprentice.advice.respelling import Respelling, free_words, recalled_answers, words_of
 from apprentice.agents.ability import brief, briefing_of
@@ -157,6 +157,9 @@ def _respelt(player: Player, task: Task, alone: Episode) -> tuple[Task, str] | N
     """If it was answered by a copy: the task with new words recalled, and what to copy there."""
     step = _sole_answer(alone)
     if not step or folded(step.text) not in map(folded, recalled_answers(task)):
+        return None
+    # Only a confidence that rests on the words' probability is in question.
+    if not player.format or not step.draft or REPEATS in step.draft.signs:
         return None
     if not (words := free_words(task, alone.messages[:-1]) & words_of([step.text])):
         return None
