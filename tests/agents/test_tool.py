@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from functools import partial, update_wrapper, wraps
+from functools import Placeholder, partial, update_wrapper, wraps
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 from typing import Annotated, Literal
@@ -183,6 +183,7 @@ def takes_a_connection(db: sqlite3.Connection): ...
         (lambda: Tool(lambda **options: 1, "f"), r"\*\*options does not tell"),
         (lambda: Tool(takes_a_connection), "functools.partial.*sqlite3.Connection"),
         (lambda: Tool(lookup), "type of records.*NotImported"),
+        (lambda: Tool(partial(pow, Placeholder, 2)), "Placeholder.*by name"),
         (lambda: Tool(len, "two words"), "held a space"),
         (lambda: Tool(partial(lambda key: 1, key="hunter2")), "^(?!.*hunter2).*named function"),
         (lambda: ToolEnv("?", [{"type": "function"}], outcome=len), "parameters=SCHEMA"),

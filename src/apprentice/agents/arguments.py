@@ -7,7 +7,7 @@ from annotationlib import Format
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import Placeholder, lru_cache, partial
 from inspect import Parameter
 from types import MethodType, SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -40,6 +40,8 @@ class Signature:
         parameters = list(parameters_of(function).values())
         self.bound: set[str] = set()
         for layer in reversed(partials):
+            if any(value is Placeholder for value in layer.args):
+                raise ValueError("a Placeholder cannot be filled; bind the other arguments by name")
             filled = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL][: len(layer.args)]
             self.bound |= {*filled, *layer.keywords}
             parameters = [p for p in parameters if p.name not in self.bound]
