@@ -162,6 +162,12 @@ def test_a_file_that_a_recipe_leaves_open_is_written_at_the_exit(model_folder, t
     assert (tmp_path / "notes.txt").read_text() == "kept"
 
 
+def test_triton_has_no_leak_to_report_at_the_exit():
+    pytest.importorskip("triton")
+    code = "from apprentice.cli import collector as c; c.preload('triton'); c.before_exit()"
+    assert not subprocess.run([sys.executable, "-c", code], capture_output=True).stderr
+
+
 def test_a_table_of_several_runs_does_not_score_their_starts(command, recipe_file, out):
     command("train", recipe_file, "--out", out)
     targets = [out, shutil.copytree(out, "other")]

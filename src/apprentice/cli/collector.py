@@ -19,5 +19,8 @@ def preload(module: str = "apprentice.launch") -> None:
 
 
 def before_exit() -> None:
-    """The last collection takes a second, but may be what closes a file that a recipe left open."""
-    (gc.unfreeze if has_run_users_code() else gc.freeze)()
+    """The last collection takes a second, but may be what closes a file that a recipe left open.
+
+    Without it Triton, which Transformers imports with a model, prints a page about leaks.
+    """
+    (gc.unfreeze if has_run_users_code() or "triton" in sys.modules else gc.freeze)()
