@@ -69,6 +69,22 @@ def test_the_agent_asks_where_its_drafts_are_poor_and_beats_both_baselines(
     assert run.reliability_plot_file.exists() and run.cost_plot_file.exists()
 
 
+def test_harder_evaluation_tasks_are_pointed_out_and_can_be_calibrated_on(
+    confident, monkeypatch, tmp_path
+):
+    def choose(text, _):
+        number = number_in(text)
+        return Sure("right" if number < 1000 or number % 4 == 0 else "wrong", 0.99)
+
+    advised.reply_with(monkeypatch, choose)
+    recipe = confident(tasks=quiz(160), eval_tasks=quiz(120, 1000), updates=0)
+    misled = apprentice.train(recipe, tmp_path / "misled").summary["after"]
+    assert misled["outcome"] == 0.25 and "validate_on=eval_tasks" in misled["notes"][0]
+    recipe = recipe.with_settings(validate_on="eval_tasks")
+    alike = apprentice.train(recipe, tmp_path / "alike").summary["after"]
+    assert alike["outcome"] >= 0.7 - 1e-9 and "validate_on" not in alike["notes"][0]
+
+
 def test_training_is_on_correctness_alone_and_never_meets_the_calibration_tasks(
     confident, unrevealing, out
 ):

@@ -34,6 +34,12 @@ SAMPLED = ADVISED | {"asking": "sampled"}
 CAUTIONED = {
     "eval_share": (0.2, {"eval_tasks": [{}]}, "there are eval_tasks", {}),
     "validation_share": (0.2, {}, "eval_every is 0", {"eval_every": 1}),
+    "validate_on": (
+        "eval_tasks",
+        {"eval_every": 1},
+        "there are no eval_tasks",
+        {"eval_every": 1, "eval_tasks": [{}]},
+    ),
     "imitation_epochs": (2, {}, NO_DEMONSTRATIONS, {"demonstrator": print}),
     "imitation_batch_size": (2, {}, NO_DEMONSTRATIONS, {"demonstrations": "shown.jsonl"}),
     "imitation_learning_rate": (0.1, {}, NO_DEMONSTRATIONS, {"demonstrator": print}),

@@ -170,3 +170,13 @@ def test_train_on_thins_the_training_tasks_and_no_others():
     assert len(thinned.everything()) == 200
     with pytest.raises(UserError, match="train_on chooses none"):
         split(tasks, train_on=lambda _: False)
+
+
+@pytest.mark.parametrize(("use", "count"), [({"eval_every": 1}, 20), ({"expert": "dataset"}, 60)])
+def test_validation_can_take_evaluation_tasks_that_are_then_never_scored(use, count):
+    tasks, given = questions(50), questions(300, 1000)
+    limits = {"eval_limit": 20, "calibration_limit": 60}
+    splits = split(tasks, eval_tasks=given, validate_on="eval_tasks", **limits, **use)
+    validated, scorable = asked(splits.validation), asked(splits.evaluation + splits.unused)
+    assert (len(splits.train), len(validated), len(scorable)) == (50, count, 300 - count)
+    assert not validated & (scorable | asked(splits.train))

@@ -36,7 +36,7 @@ class Sides:
     held_out: list[TaskId] = field(default_factory=list)
     validation: list[TaskId] = field(default_factory=list)
     borrowed: list[str] = field(default_factory=list)
-    """The keys of held-out tasks that validate, since an earlier run trained on all others."""
+    """The keys of held-out tasks that validate, and so are not scored."""
     samples: dict[str, list[TaskId]] = field(default_factory=dict)
     """What `eval_limit` took, under a digest of the limit and of what it took them from."""
     trained_keys: list[str] = field(default_factory=list)
@@ -95,7 +95,9 @@ def choose_sides(
         held = _hold_out(fresh, len(units), settings.eval_share, "evaluation", kept)
         units, fresh = _without(units, held), _without(fresh, held)
         sides.held_out.extend(task.id for unit in held.values() for task in unit)
-    if settings.calibrates and fresh:
+    if validates and eval_tasks is not None and settings.validate_on == "eval_tasks":
+        sides.borrowed.extend(_to_borrow(_units(eval_tasks, settings), settings))
+    elif settings.calibrates and fresh:
         sides.validation.extend(_ids(_to_calibrate(fresh, units, settings)))
     elif settings.eval_every and fresh:
         chosen = _hold_out(fresh, len(units), settings.validation_share, "validation")
@@ -105,8 +107,7 @@ def choose_sides(
             "start_from trained on all these tasks, so validation takes half of those held out."
         )
         spare = held if eval_tasks is None else _units(eval_tasks, settings)
-        chosen = _hold_out(spare, len(spare), 0.5, "validation")
-        sides.borrowed.extend(map(KEYS[-1], _up_to(chosen, settings.eval_limit)))
+        sides.borrowed.extend(_to_borrow(spare, settings))
     return sides
 
 
@@ -129,10 +130,20 @@ def _to_calibrate(fresh: Units, units: Units, settings: Settings) -> list[Task]:
     if total < 2 and not settings.eval_every:
         return []
     share = max(settings.validation_share, min(_LARGEST_SHARE, _ENOUGH_TO_CALIBRATE / count))
-    chosen = _hold_out(fresh, total, share, "validation")
-    limit = settings.calibration_limit
-    enough = _ids(streams.long_starts(_up_to(chosen, None), settings.stream_field, limit))
-    needed = {*enough, *_ids(_up_to(chosen, settings.eval_limit) if settings.eval_every else [])}
+    return _needed(_hold_out(fresh, total, share, "validation"), settings)
+
+
+def _to_borrow(held_out: Units, settings: Settings) -> list[str]:
+    half = _hold_out(held_out, len(held_out), 0.5, "validation")
+    return list(map(KEYS[-1], _needed(half, settings)))
+
+
+def _needed(chosen: Units, settings: Settings) -> list[Task]:
+    """The units that calibration and validation reach within their limits."""
+    needed = set(_ids(_up_to(chosen, settings.eval_limit) if settings.eval_every else []))
+    if settings.calibrates:
+        tasks, limit = _up_to(chosen, None), settings.calibration_limit
+        needed.update(_ids(streams.long_starts(tasks, settings.stream_field, limit)))
     return [task for unit in chosen.values() if needed.intersection(_ids(unit)) for task in unit]
 
 

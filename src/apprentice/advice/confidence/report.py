@@ -94,4 +94,18 @@ def _in_words(calibration: Calibration, settings: Settings, report: dict[str, An
             said += " The exception is a question whose answer it recalls and repeats."
     if (error := report["calibration_error"]) is None:
         return said
-    return f"{said} Its confidence is off by {error:.3f} on average (expected calibration error)."
+    said += f" Its confidence is off by {error:.3f} on average (expected calibration error)."
+    if settings.validate_on == "tasks" and _is_too_sure(report["reliability"], calibration):
+        said += (
+            " It is too sure of itself here. If these tasks are harder than the training tasks, "
+            "train with validate_on=eval_tasks."
+        )
+    return said
+
+
+def _is_too_sure(bins: Sequence[dict[str, float]], calibration: Calibration) -> bool:
+    """By a tenth of the outcomes' range, and by more than twice the largest standard error."""
+    counts = [one["n"] for one in bins]
+    excess = fmean([one["confidence"] - one["outcome"] for one in bins], counts)
+    span = calibration.confidence.highest - calibration.confidence.lowest
+    return bool(excess / span > max(0.1, sum(counts) ** -0.5))
