@@ -95,7 +95,7 @@ def choose_sides(
         held = _hold_out(fresh, len(units), settings.eval_share, "evaluation", kept)
         units, fresh = _without(units, held), _without(fresh, held)
         sides.held_out.extend(task.id for unit in held.values() for task in unit)
-    if validates and eval_tasks is not None and settings.validate_on == "eval_tasks":
+    if eval_tasks is not None and settings.validate_on == "eval_tasks":
         sides.borrowed.extend(_to_borrow(_units(eval_tasks, settings), settings))
     elif settings.calibrates and fresh:
         sides.validation.extend(_ids(_to_calibrate(fresh, units, settings)))
