@@ -13,6 +13,7 @@ from advised import Sure, prompt
 
 import apprentice
 from apprentice import Tool, ToolCall, ToolEnv, launch
+from apprentice.advice.confidence import report
 from apprentice.advice.confidence.calibration import Calibration
 from apprentice.advice.experts import Declined
 from apprentice.cli.scoring import evaluate_costs, evaluate_recipe
@@ -83,6 +84,15 @@ def test_harder_evaluation_tasks_are_pointed_out_and_can_be_calibrated_on(
     recipe = recipe.with_settings(validate_on="eval_tasks")
     alike = apprentice.train(recipe, tmp_path / "alike").summary["after"]
     assert alike["outcome"] >= 0.7 - 1e-9 and "validate_on" not in alike["notes"][0]
+
+
+def test_an_agent_that_is_too_sure_is_given_only_advice_that_it_can_take():
+    bins = [{"confidence": 0.9, "outcome": 0.2, "n": 100}]
+    figures = {"asks": "never", "calibration_error": 0.7, "reliability": bins}
+    for settings in ({}, {"eval_tasks": [{}], "validate_on": "eval_tasks"}):
+        recipe = apprentice.Recipe(model="m", env=print, tasks=[{}], expert="dataset", **settings)
+        said = report._in_words(Calibration(), recipe, figures)
+        assert "too sure" in said and "validate_on" not in said
 
 
 def test_training_is_on_correctness_alone_and_never_meets_the_calibration_tasks(

@@ -33,7 +33,12 @@ SAMPLED = ADVISED | {"asking": "sampled"}
 # A value, what makes it idle, the reason given, and what gives it an effect.
 CAUTIONED = {
     "eval_share": (0.2, {"eval_tasks": [{}]}, "there are eval_tasks", {}),
-    "validation_share": (0.2, {}, "eval_every is 0", {"eval_every": 1}),
+    "validation_share": (
+        0.2,
+        {},
+        "eval_every is 0 and no confidence is calibrated",
+        {"eval_every": 1},
+    ),
     "validate_on": (
         "eval_tasks",
         {"eval_every": 1},

@@ -10,6 +10,7 @@ import apprentice
 from apprentice import Recipe, UserError
 from apprentice.checks.overlap import overlap
 from apprentice.core.seeds import digest
+from apprentice.recipe.reopening import as_trained
 from apprentice.tasks import identity
 
 
@@ -180,3 +181,48 @@ def test_validation_can_take_evaluation_tasks_that_are_then_never_scored(use, co
     validated, scorable = asked(splits.validation), asked(splits.evaluation + splits.unused)
     assert (len(splits.train), len(validated), len(scorable)) == (50, count, 300 - count)
     assert not validated & (scorable | asked(splits.train))
+
+
+@pytest.fixture
+def lender(model_folder, tmp_path):
+    """A run that validated on some of dev.jsonl, and a way to write other files beside it."""
+
+    def saved(name, tasks):
+        (tmp_path / name).write_text("".join(json.dumps(task) + "\n" for task in tasks))
+        return str(tmp_path / name)
+
+    (tmp_path / "recipe.py").write_text(
+        "from apprentice import Recipe, ToolEnv\n"
+        "def env(task): return ToolEnv(task['question'], outcome=len)\n"
+        f"recipe = Recipe(model={str(model_folder)!r}, env=env, updates=0, max_turn_tokens=1,"
+        f" tasks={saved('train.jsonl', questions(20))!r}, eval_every=1, validate_on='eval_tasks',"
+        f" eval_tasks={saved('dev.jsonl', questions(40, 100))!r})"
+    )
+    run = apprentice.train(apprentice.load_recipe(tmp_path / "recipe.py"), tmp_path / "run")
+    return run, saved
+
+
+def test_a_run_keeps_its_validation_tasks_and_never_scores_them_from_another_file(lender):
+    run, saved = lender
+    own = as_trained(run, {}, None)[1]
+    tagged = [task | {"id": f"t{n}", "level": "hard"} for n, task in enumerate(questions(50, 100))]
+    other = as_trained(run, {"eval_tasks": saved("tagged.jsonl", tagged)}, None)[1]
+    assert len(own.validation) == 20 and other.validation == own.validation
+    assert asked(other.evaluation) == asked(own.evaluation) | {
+        f"double {n}." for n in range(140, 150)
+    }
+    lent = saved("lent.jsonl", [task.data for task in own.validation])
+    with pytest.raises(UserError, match="served for validation"):
+        as_trained(run, {"eval_tasks": lent}, None)
+    with pytest.raises(UserError, match="validate_on cannot change"):
+        as_trained(run, {"validate_on": "tasks"}, None)
+    saved("dev.jsonl", tagged)
+    with pytest.raises(UserError, match="validated on are no longer"):
+        as_trained(run, {}, None)
+
+
+def test_validation_takes_no_evaluation_task_that_an_earlier_run_trained_on(lender):
+    settings = {"eval_every": 1, "validate_on": "eval_tasks", "start_from": lender[0].path}
+    splits = split(questions(9, 500), eval_tasks=questions(40), **settings)
+    assert len(splits.validation) == 10
+    assert all(task.data["answer"] >= 40 for task in splits.validation)

@@ -9,6 +9,7 @@ from apprentice.errors import UserError
 from apprentice.recipe.description import describe
 from apprentice.recipe.file import built_in, load_recipe
 from apprentice.recipe.recipe import Recipe
+from apprentice.recipe.splitting import split_tasks
 from apprentice.runs.info import is_gone, warn_of_changes
 from apprentice.runs.run import Run
 from apprentice.settings import FIXED_BY_TRAINING
@@ -70,18 +71,26 @@ def reopened(
 def as_trained(run: Run, overrides: Mapping[str, Any], file: str | None) -> tuple[Recipe, Splits]:
     """For an evaluation, which must not score tasks that the run was trained on."""
     trained, recipe = reopened(run, overrides, file, "evaluated")
-    for name in ("eval_tasks", "eval_share", "stream_field") if recipe.eval_tasks is None else ():
+    holding_out = ("eval_tasks", "eval_share", "stream_field") if recipe.eval_tasks is None else ()
+    for name in ("validate_on", *holding_out):
         if getattr(recipe, name) != getattr(trained, name):
             hint = "To score other tasks, set eval_tasks."
             raise UserError(f"{name} cannot change when a run is evaluated. {hint}")
     # Memory decides which tasks eval_limit keeps, and an ablation must keep the same ones.
-    splits = recipe.with_settings(memory=trained.memory).split_tasks()
+    splits, sides = split_tasks(recipe.with_settings(memory=trained.memory))
     now, then = splits.fingerprints(), run.info["fingerprints"]
     if recipe.eval_tasks is None and now["tasks"] != then["tasks"]:
         raise UserError(
             "The tasks have changed since training, so the held-out ones are no longer known. "
             "Restore them, or set eval_tasks."
         )
+    if not sides.borrowed_from(splits.validation):
+        if not sides.borrowed_from(own := trained.split_tasks().validation):
+            raise UserError(
+                "Some tasks that this run validated on are no longer among its eval_tasks, so they "
+                "cannot be left out of the score. Restore them. To score others, set eval_tasks."
+            )
+        splits = splits.validating_on(own, recipe)
     is_meant = overrides.keys() & {"eval_tasks", "eval_limit"}
     if now["eval_tasks"] != then["eval_tasks"] and not is_meant:
         log.warning("These are not the evaluation tasks that the run's summary was scored on.")

@@ -9,7 +9,9 @@ from apprentice.settings.values import Count, Location, NonNegative, Part, Posit
 
 _APPENDING = Idle("with context=append", lambda r: r.context == "append", refused=True)
 _OWN_EVAL_TASKS = Idle("there are eval_tasks", lambda r: r.eval_tasks is not None)
-_NO_VALIDATION = Idle("eval_every is 0", lambda r: not (r.eval_every or r.calibrates))
+_NO_VALIDATION = Idle(
+    "eval_every is 0 and no confidence is calibrated", lambda r: not (r.eval_every or r.calibrates)
+)
 _NO_EVAL_TASKS = Idle("there are no eval_tasks", lambda r: r.eval_tasks is None)
 _LENT = Idle("validate_on is eval_tasks", lambda r: r.validate_on == "eval_tasks" and r.eval_tasks)
 
@@ -93,6 +95,8 @@ class EvaluationSettings(Group):
     validation_share: Annotated[Part, _NO_VALIDATION, _LENT] = 0.1
     """The share of the training tasks that is held out for validation, up to `eval_limit` tasks.
     An agent with an expert is [calibrated](advice.md#when-the-agent-asks) on them too."""
-    validate_on: Annotated[Literal["tasks", "eval_tasks"], _NO_VALIDATION, _NO_EVAL_TASKS] = "tasks"
-    """Where validation tasks come from. With `eval_tasks`, up to about half of those are set aside
-    for it, and are never scored."""
+    validate_on: Annotated[
+        Literal["tasks", "eval_tasks"], Mark.EVALUATED, _NO_VALIDATION, _NO_EVAL_TASKS
+    ] = "tasks"
+    """Where validation tasks come from. With `eval_tasks`, up to about half of those, or of their
+    streams, are set aside for it, and are never scored."""

@@ -7,7 +7,7 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from apprentice.core.seeds import digest, seed_for, shuffled
 from apprentice.episode import TaskId
@@ -24,6 +24,9 @@ _MANY_UNITS = 100
 
 _COPIES_TO_MENTION = 5
 _ENOUGH_TO_CALIBRATE, _LARGEST_SHARE, _FEWEST_STREAMS = 100, 0.25, 4
+
+_NONE_HELD_OUT = "No tasks are held out for evaluation. Set eval_tasks."
+_ALL_LENT = "All of these tasks served for validation, so none can be scored. Set other eval_tasks."
 
 Units = dict[str, list[Task]]
 """Tasks that must stay on one side: a stream, or the copies of one question."""
@@ -43,6 +46,10 @@ class Sides:
     """Those of the runs that it started from are among them."""
     held_out_keys: list[str] = field(default_factory=list)
     ids_in_any_case: bool = True
+
+    def borrowed_from(self, tasks: Iterable[Task]) -> bool:
+        """Whether every borrowed task is among these."""
+        return not self.borrowed or set(self.borrowed) <= set(map(KEYS[-1], tasks))
 
 
 @dataclass(frozen=True)
@@ -64,10 +71,19 @@ class Splits:
         pool, lent = own if eval_tasks is None else eval_tasks, set(sides.borrowed)
         borrowed, pool = part(pool, (task.id for task in pool if lent and KEYS[-1](task) in lent))
         if not pool:
-            raise UserError("No tasks are held out for evaluation. Set eval_tasks.")
+            raise UserError(_ALL_LENT if borrowed else _NONE_HELD_OUT)
         sample = sides.samples.get(sample_name(pool, settings))
         sample = sample or _ids(_sample(pool, settings, is_own=eval_tasks is None))
         return cls(tasks, validation + borrowed, *part(pool, sample))
+
+    def validating_on(self, tasks: list[Task], settings: Settings) -> Splits:
+        """Their copies are not scored, though they have other ids or more fields."""
+        keys = alike([*tasks, *self.evaluation], settings.question_field)
+        taken, own = set(keys[: len(tasks)]), keys[len(tasks) :]
+        scored = [t for t, key in zip(self.evaluation, own, strict=True) if key not in taken]
+        if not scored:
+            raise UserError(_ALL_LENT)
+        return replace(self, validation=tasks, evaluation=scored)
 
     def everything(self) -> list[Task]:
         return [*self.train, *self.validation, *self.evaluation, *self.unused, *self.skipped]
@@ -96,7 +112,9 @@ def choose_sides(
         units, fresh = _without(units, held), _without(fresh, held)
         sides.held_out.extend(task.id for unit in held.values() for task in unit)
     if eval_tasks is not None and settings.validate_on == "eval_tasks":
-        sides.borrowed.extend(_to_borrow(_units(eval_tasks, settings), settings))
+        spare = _units(eval_tasks, settings)
+        spare = _without(spare, _among(spare, earlier.trained_keys))
+        sides.borrowed.extend(_to_borrow(spare, settings))
     elif settings.calibrates and fresh:
         sides.validation.extend(_ids(_to_calibrate(fresh, units, settings)))
     elif settings.eval_every and fresh:
@@ -134,6 +152,8 @@ def _to_calibrate(fresh: Units, units: Units, settings: Settings) -> list[Task]:
 
 
 def _to_borrow(held_out: Units, settings: Settings) -> list[str]:
+    if len(held_out) == 1:
+        raise UserError("There are too few different evaluation tasks to validate on half of them.")
     half = _hold_out(held_out, len(held_out), 0.5, "validation")
     return list(map(KEYS[-1], _needed(half, settings)))
 

@@ -8,7 +8,7 @@ from typing import Any
 from apprentice.advice.confidence.calibration import FEWEST_TRIALS, Calibration, Trial
 from apprentice.advice.confidence.measuring import drafts_of
 from apprentice.episode import Episode
-from apprentice.settings import Settings
+from apprentice.recipe.recipe import Recipe
 
 _BINS = 10
 _COSTS = [step / 10 for step in range(1, 10)]
@@ -16,7 +16,7 @@ _COSTS = [step / 10 for step in range(1, 10)]
 
 def asking_report(
     calibration: Calibration,
-    settings: Settings,
+    recipe: Recipe,
     unaided: Sequence[Episode],
     forgetful: Sequence[Episode],
 ) -> dict[str, Any]:
@@ -27,20 +27,20 @@ def asking_report(
         for e in unaided
         if e.outcome is not None and e.task_id in without
     ]
-    cost, confidence = settings.advice_cost, calibration.confidence
+    cost, confidence = recipe.advice_cost, calibration.confidence
     span = confidence.highest - confidence.lowest
     pairs = [(trial.drafts[-1][1], trial.outcome) for trial in trials if trial.drafts]
     bins = reliability(pairs, confidence.lowest, confidence.highest)
     costs = sorted({cost, *(span * share for share in _COSTS)}) if trials else []
     report = {
-        "asks": calibration.choose(cost, settings.ask_before)[0],
+        "asks": calibration.choose(cost, recipe.ask_before)[0],
         "expert": calibration.expert,
         "worth": calibration.worth(cost),
         "calibration_error": calibration_error(bins),
         "reliability": bins,
-        "curve": [_at_cost(calibration, settings, trials, one) for one in costs],
+        "curve": [_at_cost(calibration, recipe, trials, one) for one in costs],
     }
-    return {"asking": report, "notes": [_in_words(calibration, settings, report)]}
+    return {"asking": report, "notes": [_in_words(calibration, recipe, report)]}
 
 
 def reliability(
@@ -62,10 +62,10 @@ def calibration_error(bins: Sequence[dict[str, float]]) -> float | None:
 
 
 def _at_cost(
-    calibration: Calibration, settings: Settings, trials: Sequence[Trial], cost: float
+    calibration: Calibration, recipe: Recipe, trials: Sequence[Trial], cost: float
 ) -> dict[str, float]:
     """An estimate: at another cost the memory would have held other answers."""
-    way, gate = calibration.choose(cost, settings.ask_before)
+    way, gate = calibration.choose(cost, recipe.ask_before)
     never = calibration.never_asking(trials)
     score, rate = calibration.prospect(gate, cost, trials)
     return {
@@ -77,8 +77,8 @@ def _at_cost(
     }
 
 
-def _in_words(calibration: Calibration, settings: Settings, report: dict[str, Any]) -> str:
-    count, way, cost = len(calibration.trials), report["asks"], settings.advice_cost
+def _in_words(calibration: Calibration, recipe: Recipe, report: dict[str, Any]) -> str:
+    count, way, cost = len(calibration.trials), report["asks"], recipe.advice_cost
     if not count:
         said = "No tasks were held out to calibrate on, so the agent trusts its own probabilities."
     elif way == "when unsure":
@@ -90,16 +90,18 @@ def _in_words(calibration: Calibration, settings: Settings, report: dict[str, An
             "asking only when unsure did no better."
         )
         confidence = calibration.confidence
-        if way == "always" and settings.memory and confidence.repeated == confidence.highest:
+        if way == "always" and recipe.memory and confidence.repeated == confidence.highest:
             said += " The exception is a question whose answer it recalls and repeats."
     if (error := report["calibration_error"]) is None:
         return said
     said += f" Its confidence is off by {error:.3f} on average (expected calibration error)."
-    if settings.validate_on == "tasks" and _is_too_sure(report["reliability"], calibration):
-        said += (
-            " It is too sure of itself here. If these tasks are harder than the training tasks, "
-            "train with validate_on=eval_tasks."
-        )
+    if _is_too_sure(report["reliability"], calibration):
+        said += " It is too sure of itself here."
+        if recipe.eval_tasks is not None and recipe.validate_on == "tasks":
+            said += (
+                " If these tasks are harder than the training tasks, "
+                "train with validate_on=eval_tasks."
+            )
     return said
 
 
